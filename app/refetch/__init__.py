@@ -1,0 +1,1 @@
+"""Refetch, an invalidation relay."""
