@@ -8,6 +8,7 @@ from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import partial
 
+import orjson
 from starlette.applications import Starlette
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
@@ -185,7 +186,8 @@ class Nektir:
         return response
 
     def _sync(self, stream: Stream, request: Request) -> Response:
-        return JSONResponse(stream.page(request.query_params, self._now(), self.cursor_seconds))
+        page = stream.page(request.query_params, self._now(), self.cursor_seconds)
+        return Response(orjson.dumps(page), media_type="application/json")
 
     def _inventory_view(self, product_id: str) -> Json | None:
         rows = self._inventory.get(product_id)

@@ -6,6 +6,7 @@ import json
 import re
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 Json = dict[str, Any]
@@ -27,6 +28,8 @@ def rfc3339(moment: float) -> str:
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
+# Formatting is most of a page's cost, and the events of a burst share their millisecond.
+@lru_cache(maxsize=16)
 def times(published: float) -> Json:
     # A view is published some while after its data was retrieved.
     return {
@@ -55,7 +58,7 @@ class Event(NamedTuple):
 
 def update_record(event: Event) -> Json:
     resource = {"type": event.type, "id": event.id, "source_key": event.key}
-    return {"id": event.uuid, "resource": resource, "times": times(event.at)}
+    return {"id": event.uuid, "resource": resource, "times": times(round(event.at, 3))}
 
 
 def change_record(event: Event) -> Json:
