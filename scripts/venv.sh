@@ -1,0 +1,35 @@
+# Sourced by the other scripts, which set $root to the checkout first.
+# shellcheck shell=sh disable=SC2154
+
+venv=$root/.venv
+python=${PYTHON:-python3}
+
+fail() {
+    printf '%s\n' "$1" >&2
+    exit 1
+}
+
+# make_venv FOLDER: leaves a working environment alone, and replaces a half-made one.
+make_venv() {
+    "$1/bin/python" -m pip --version >/dev/null 2>&1 && return
+    "$python" -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null ||
+        fail "Refetch needs Python 3.11 or later, and '$python' is older or missing. Install one, and name it if need be: PYTHON=python3.12 $0"
+    "$python" -c 'import ensurepip, venv' 2>/dev/null ||
+        fail "'$python' cannot make virtual environments. On Debian or Ubuntu: apt-get install python3-venv"
+    "$python" -m venv --clear "$1" >&2
+}
+
+# install_project [EXTRAS]: installs the checkout into .venv, editable and at the pinned versions.
+install_project() {
+    stamp=$venv/.installed${1:+-$1}
+    # The path counts too: an editable install points at the folder that it was made in.
+    wanted="$(cat "$root/pyproject.toml" "$root/constraints.txt" | cksum) $root"
+    [ -x "$venv/bin/python" ] && [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+    make_venv "$venv"
+    printf 'Installing dependencies into %s\n' "$venv" >&2
+    (cd "$root" && "$venv/bin/python" -m pip install --quiet --disable-pip-version-check \
+        --constraint constraints.txt --editable ".${1:+[$1]}" >&2) ||
+        fail "pip could not install the dependencies, for the reason above. Once that is fixed, run $0 again."
+    # Written last, so that an interrupted install is repeated.
+    printf '%s\n' "$wanted" >"$stamp"
+}
