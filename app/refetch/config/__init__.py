@@ -1,0 +1,1 @@
+"""The environment and `refetch.toml`, read and checked."""

@@ -1,0 +1,156 @@
+"""Reading `refetch.toml`, and saying what is wrong with it."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from functools import cache
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self, get_args
+
+from pydantic import BaseModel, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from refetch.config.settings import MIN_KEY_LENGTH, Settings
+from refetch.config.source import SourceConfig, Variable
+from refetch.core.errors import SetupError
+from refetch.core.fields import NAME_PATTERN, Model, Name, check_header_value
+from refetch.core.signing import secret_bytes
+from refetch.core.subscription import CustomHeader, Spec
+
+_DAY = 86400
+_PRESETS = files("refetch.config") / "presets"
+
+
+class Declared(Spec):
+    """A `[subscriptions.ID]` table."""
+
+    secret_env: Variable | None = None
+    token_env: Variable | None = None
+    headers_env: dict[CustomHeader, Variable] = Field({})
+
+    @model_validator(mode="after")
+    def _can_be_verified(self) -> Self:
+        if self.target == "webhook" and self.secret_env is None:
+            raise ValueError("needs `secret_env`, the variable that holds its whsec_ signing secret")
+        return self
+
+    def resolve(self, settings: Settings, place: str) -> tuple[Spec, str | None, str | None]:
+        """The settings, the signing secret and the token, with variables replaced by their values."""
+        headers = {name: settings.secret(var, f"{place}.headers_env") for name, var in self.headers_env.items()}
+        values = self.model_dump(include=set(Spec.model_fields)) | {"headers": self.headers | headers}
+        secret = self.secret_env and settings.secret(self.secret_env, f"{place}.secret_env", secret_bytes)
+        token = self.token_env and settings.secret(self.token_env, f"{place}.token_env", _check_token)
+        return Spec.model_validate(values), secret, token
+
+
+def _check_token(token: str) -> None:
+    if len(check_header_value(token)) < MIN_KEY_LENGTH:
+        raise ValueError(f"must have {MIN_KEY_LENGTH} characters or more")
+
+
+class Retention(Model):
+    outbox_seconds: float = Field(30 * _DAY, ge=1)
+    attempts_seconds: float = Field(7 * _DAY, ge=1)
+    attempts_per_subscription: int = Field(1000, ge=1, le=1_000_000)
+
+
+class Config(Model):
+    sources: dict[Name, SourceConfig] = {}
+    subscriptions: dict[Name, Declared] = {}
+    retention: Retention = Retention()
+
+    @model_validator(mode="after")
+    def _names_known_sources(self) -> Self:
+        for id, declared in self.subscriptions.items():
+            for name in declared.sources or ():
+                if name not in self.sources:
+                    hint = suggest(name, list(self.sources))
+                    raise ValueError(f'subscriptions.{id}.sources: there is no source "{name}". {hint}')
+        return self
+
+
+def load_config(path: Path) -> Config:
+    try:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except FileNotFoundError:
+        raise SetupError(f"{path}: no such file. Run `refetch init` to write one, or pass --config") from None
+    except OSError as error:
+        raise SetupError(f"{path}: can't be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise SetupError(f"{path}: is not UTF-8. Save it as UTF-8") from None
+    except tomllib.TOMLDecodeError as error:
+        raise SetupError(f'{path}: is not valid TOML: {error}. Text goes in straight quotes, as in "a"') from None
+    return parse_config(document, str(path))
+
+
+def parse_config(document: Mapping[str, Any], file: str = "refetch.toml") -> Config:
+    sources = document.get("sources", {})
+    if isinstance(sources, dict):
+        sources = {name: _over_preset(name, table, f"{file}: sources.{name}") for name, table in sources.items()}
+    try:
+        return Config.model_validate({**document, "sources": sources})
+    except ValidationError as error:
+        raise SetupError("\n".join(f"{file}: {_explain(detail)}" for detail in error.errors())) from None
+
+
+def suggest(word: str, choices: list[str]) -> str:
+    nearest = get_close_matches(word.lower().replace("-", "_"), choices, 1)
+    return f"Did you mean `{nearest[0]}`?" if nearest else f"Choose from: {', '.join(choices) or 'none'}"
+
+
+@cache
+def kinds() -> list[str]:
+    names = (file.name.removesuffix(".toml") for file in _PRESETS.iterdir())
+    return sorted(name for name in names if not name.startswith("_"))
+
+
+def _preset(name: str) -> dict[str, Any]:
+    preset = tomllib.loads((_PRESETS / f"{name}.toml").read_text(encoding="utf-8"))
+    return _merge(_preset(preset.pop("extends")), preset) if "extends" in preset else preset
+
+
+def _merge(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    merged = dict(under)
+    for key, value in over.items():
+        both_tables = isinstance(value, dict) and isinstance(merged.get(key), dict)
+        merged[key] = _merge(merged[key], value) if both_tables else value
+    return merged
+
+
+def _over_preset(name: str, table: object, place: str) -> dict[str, Any]:
+    if not isinstance(table, dict):
+        raise SetupError(f"{place}: each source is a table of its own. Start it with [sources.NAME]")
+    if "kind" not in table:
+        misspelt = "".join(f" (is `{key}` misspelt?)" for key in get_close_matches("kind", list(table), 1))
+        raise SetupError(f"{place}.kind: is required{misspelt}. Choose from: {', '.join(kinds())}")
+    if table["kind"] not in kinds():
+        raise SetupError(f"{place}.kind: there is no such kind. {suggest(str(table['kind']), kinds())}")
+    for key in table.keys() & {"name", "engine"}:
+        raise SetupError(f"{place}.{key}: unknown key. The table's name and its `kind` say this")
+    return {"resource_type": name, **_merge(_preset(table["kind"]), table), "name": name}
+
+
+def _explain(detail: ErrorDetails) -> str:
+    path = [str(part) for part in detail["loc"] if part != "[key]"]
+    text = detail["msg"].removeprefix("Value error, ")
+    if detail["type"] == "extra_forbidden":
+        known = _keys_of(Config, path[:-1])
+        text = f"unknown key. {suggest(path[-1], known)}"
+        if f"{path[-1]}_env" in known:
+            text = f"secrets are not written here. Name a variable in `{path[-1]}_env`"
+    elif detail["type"] == "missing":
+        text = "is required"
+    elif NAME_PATTERN in text:
+        text = "must be up to 64 letters, digits, `_`, `-` and `.`, starting with a letter or digit"
+    return f"{'.'.join(path)}: {text}" if path else text
+
+
+def _keys_of(annotation: Any, path: list[str]) -> list[str]:
+    """The keys that the table at `path` may have."""
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        fields = annotation.model_fields
+        return _keys_of(fields[path[0]].annotation, path[1:]) if path else list(fields)
+    inner = get_args(annotation)
+    # `X | None` adds no step to the path; a dict's key or a list's index is one.
+    return _keys_of(inner[0], path) if type(None) in inner else _keys_of(inner[-1], path[1:])

@@ -1,0 +1,105 @@
+"""Settings and secrets, from the environment or a `.env` in the working folder."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from difflib import get_close_matches
+from ipaddress import ip_network
+from pathlib import Path
+from typing import TypeVar
+
+from dotenv import dotenv_values
+
+from refetch.core.addresses import Network
+from refetch.core.errors import SetupError
+from refetch.core.fields import check_header_value, check_http_url
+
+T = TypeVar("T")
+MIN_KEY_LENGTH = 16
+
+
+@dataclass(frozen=True)
+class Settings:
+    api_keys: tuple[str, ...] = field(default=(), repr=False)
+    read_keys: tuple[str, ...] = field(default=(), repr=False)
+    url: str = "http://127.0.0.1:8080"
+    database_url: str = field(default="sqlite:///refetch.db", repr=False)
+    allow_networks: tuple[Network, ...] = ()
+    log_level: str = "info"
+    environment: Mapping[str, str] = field(default_factory=dict, repr=False)
+    config_file: str = "refetch.toml"  # for messages about the variables that it names
+
+    def secret(self, variable: str, place: str, check: Callable[[str], object] = check_header_value) -> str:
+        """The value of a variable that the config file names at `place`."""
+        value = self.environment.get(variable, "").strip()
+        if not value:
+            raise SetupError(f"{place}: the variable {variable} is not set. Set it in the environment or in .env")
+        try:
+            check(value)
+        except ValueError as error:
+            raise SetupError(f"{place}: the variable {variable} {error}") from None
+        return value
+
+    def require_api_key(self) -> str:
+        if not self.api_keys:
+            similar = get_close_matches("REFETCH_API_KEY", set(self.environment) - {"REFETCH_API_KEY"}, 1, 0.9)
+            hint = f" ({similar[0]} is set: is it misspelt?)" if similar else ""
+            raise SetupError(
+                f"REFETCH_API_KEY is not set{hint}. Run `refetch init` to write a .env with a new key, "
+                "or set the variable to 16 or more random characters"
+            )
+        return self.api_keys[0]
+
+
+def load_settings(env_file: Path = Path(".env")) -> Settings:
+    try:
+        saved = dotenv_values(env_file, encoding="utf-8-sig", interpolate=False)
+    except (UnicodeDecodeError, OSError) as error:
+        cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8; save it as UTF-8"
+        raise SetupError(f"{env_file}: can't be read: {cause}") from None
+    return settings_from({name: value for name, value in {**saved, **os.environ}.items() if value})
+
+
+def settings_from(environment: Mapping[str, str]) -> Settings:
+    def read(variable: str, parse: Callable[[str], T], default: T) -> T:
+        # `docker run --env-file` passes on the quotes that a .env may have.
+        text = environment.get(variable, "").strip().strip("\"'")
+        try:
+            return parse(text) if text else default
+        except ValueError as error:
+            raise SetupError(f"{variable} (in the environment or .env): {error}") from None
+
+    defaults = Settings()
+    return Settings(
+        api_keys=read("REFETCH_API_KEY", _keys, ()),
+        read_keys=read("REFETCH_READ_KEY", _keys, ()),
+        url=read("REFETCH_URL", check_http_url, defaults.url).rstrip("/"),
+        database_url=read("REFETCH_DATABASE_URL", str, defaults.database_url),
+        allow_networks=read("REFETCH_ALLOW_NETWORKS", _networks, ()),
+        log_level=read("REFETCH_LOG_LEVEL", _level, defaults.log_level),
+        environment=environment,
+    )
+
+
+def _items(text: str) -> list[str]:
+    return [item.strip() for item in text.split(",") if item.strip()]
+
+
+def _keys(text: str) -> tuple[str, ...]:
+    keys = tuple(map(check_header_value, _items(text)))
+    if any(len(key) < MIN_KEY_LENGTH for key in keys):
+        raise ValueError(f"each key must have {MIN_KEY_LENGTH} characters or more; try `openssl rand -hex 24`")
+    return keys
+
+
+def _networks(text: str) -> tuple[Network, ...]:
+    try:
+        return tuple(ip_network(item) for item in _items(text))
+    except ValueError as error:
+        raise ValueError(f"{error}. Write CIDRs with commas between, such as 127.0.0.0/8,10.0.0.0/8") from None
+
+
+def _level(text: str) -> str:
+    if text.lower() not in ("debug", "info", "warning", "error"):
+        raise ValueError("must be debug, info, warning or error")
+    return text.lower()

@@ -1,0 +1,165 @@
+"""How far a subscription has come, and how answers, edits and replays move it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from refetch.core.backoff import retry_delay
+from refetch.core.messages import Body
+from refetch.core.source import Reason, Source
+from refetch.core.subscription import Shape, Spec
+
+Mode = Literal["active", "paused", "disabled"]
+State = Literal["active", "failing", "paused", "disabled"]
+
+
+class Sweep(NamedTuple):
+    head: int
+    fresh_as_of: float | None  # noted with the head; only the last message carries it
+    after: int = 0  # rows created up to this sequence number have been walked
+    limit: int | None = None  # a smaller batch, after a 413
+
+
+class Position(NamedTuple):
+    """A subscription's place in one source. Stored as a JSON array, so new fields go last."""
+
+    seq: int = 0  # every change up to here has been acknowledged or filtered out
+    sweep: Sweep | None = None
+    fresh_as_of: float | None = None
+    resync: Reason | None = None  # owed to this subscription alone
+    baseline_due: bool = True
+    replaying: bool = False  # asked for, so never cut short by `resync_above`
+    swept_at: float = 0.0
+    spoke_at: float = 0.0
+
+    def resync_reason(self, source: Source) -> Reason | None:
+        if self.seq < source.gap_seq:
+            return source.gap_reason
+        return "retention" if self.seq < source.pruned_seq else self.resync
+
+    def after_batch(self, after: int | None) -> "Position":
+        """`after` is where the sweep goes on, or None at its end."""
+        assert self.sweep is not None
+        if after is not None:
+            return self._replace(sweep=self.sweep._replace(after=after))
+        return self._replace(seq=self.sweep.head, sweep=None, fresh_as_of=self.sweep.fresh_as_of, replaying=False)
+
+    def freshness(self, source: Source) -> float | None:
+        known = None if self.resync else source.fresh_at(self.seq)
+        return self.fresh_as_of if known is None else known
+
+
+class Message(NamedTuple):
+    key: str
+    body: Body
+    source: str | None
+    then: Position | None  # where an acknowledgement leaves that source's position
+
+
+class Attempt(NamedTuple):
+    key: str
+    type: str
+    resources: int
+    at: float
+    duration: float
+    status: int | None
+    error: str | None  # None when delivered
+    reply: str = ""
+    retry_after: float | None = None
+
+
+@dataclass(slots=True)
+class Progress:
+    """The part of a subscription that its worker writes."""
+
+    subscription_id: str
+    # A write must name both. The fence changes with every takeover and every edit, the step with every write.
+    fence: int
+    step: int = 0
+    mode: Mode = "active"
+    positions: dict[str, Position] = field(default_factory=dict)  # in the order of their turns
+    message: Message | None = None  # committed before it is first sent, and unchanged until answered
+    failures: int = 0
+    retry_at: float = 0.0
+    last_error: str | None = None
+    test_due: bool = False
+    attempts: int = 0
+    delivered: int = 0
+
+    def position(self, source: str) -> Position:
+        """A source newer than the subscription starts below its first gap, and so gets `source_started`."""
+        return self.positions.get(source) or Position()
+
+    def settle(self, attempt: Attempt) -> None:
+        """Applies an answer. It counts only for the message that is current."""
+        message = self.message
+        if message is None or message.key != attempt.key:
+            return
+        if attempt.error is None:
+            if message.source is not None and message.then is not None:
+                self.positions.pop(message.source, None)  # to the back of the line
+                self.positions[message.source] = message.then._replace(spoke_at=attempt.at)
+            self.delivered += 1
+            self.discard_message()
+        elif attempt.status == 413 and message.source is not None and message.body.resources > 1:
+            position = self.position(message.source)
+            assert position.sweep is not None  # a batch is only composed inside a sweep
+            sweep = position.sweep._replace(limit=(message.body.resources + 1) // 2)
+            self.positions[message.source] = position._replace(sweep=sweep)
+            self.discard_message()
+        else:
+            self.failures += 1
+            self.last_error = attempt.error
+            self.retry_at = attempt.at + attempt.duration + retry_delay(self.failures, attempt.retry_after)
+            if attempt.status == 410:
+                self.mode = "disabled"
+
+    def discard_message(self) -> None:
+        self.message, self.failures, self.retry_at, self.last_error = None, 0, 0.0, None
+
+    def restart(self) -> None:
+        """Drops the message and the sweeps, so that a late answer can't undo what comes next."""
+        self.discard_message()
+        self.positions = {name: position._replace(sweep=None) for name, position in self.positions.items()}
+
+    def stop(self, mode: Mode, sources: Mapping[str, Source]) -> None:
+        self.mode = mode
+        for name, position in self.positions.items():
+            self.positions[name] = position._replace(fresh_as_of=position.freshness(sources[name]))
+
+    def resume(self) -> None:
+        self.mode, self.retry_at = "active", 0.0
+        if not self.failures:
+            self.last_error = None
+
+    def replay(self, source: str, seq: int, *, from_baseline: bool) -> None:
+        self.restart()
+        position = self.position(source)
+        if seq < position.seq:
+            position = position._replace(seq=seq, fresh_as_of=None)
+        # A subscriber may ask from inside its `baseline.ready` handler, whose answer then no longer counts.
+        baseline_due = position.baseline_due and not from_baseline
+        self.positions[source] = position._replace(replaying=True, baseline_due=baseline_due, swept_at=0.0)
+
+    def follow_edit(self, old: Spec, new: Spec, sources: Mapping[str, Source]) -> None:
+        before, after = Shape.of(old), Shape.of(new)
+        if (before, old.sources, old.target) != (after, new.sources, new.target):
+            self.restart()
+        self.retry_at = 0.0  # the edit may be the fix
+        wider = after.filter.is_wider_than(before.filter)
+        for name, source in sources.items():
+            if not new.follows(name):
+                self.positions.pop(name, None)
+            elif source.head and (wider or not old.follows(name)):
+                # What the old filters left out was never announced.
+                self.positions[name] = Position(seq=source.head, resync="subscription_changed")
+
+
+def state_of(mode: Mode, failures: int) -> State:
+    return "failing" if mode == "active" and failures else mode
+
+
+def freshness(positions: Mapping[str, Position], followed: list[Source]) -> float | None:
+    """A subscription is as fresh as its stalest source."""
+    known = [(positions.get(source.name) or Position()).freshness(source) for source in followed]
+    return None if not known or None in known else min(time for time in known if time is not None)

@@ -1,0 +1,77 @@
+"""Secrets, tokens and Standard Webhooks signatures."""
+
+import base64
+import hashlib
+import hmac
+import secrets
+from collections.abc import Iterable, Mapping
+
+SECRET_PREFIX = "whsec_"
+TOLERANCE_SECONDS = 300
+ROTATION_SECONDS = 24 * 3600
+
+
+def new_secret() -> str:
+    return SECRET_PREFIX + base64.b64encode(secrets.token_bytes(32)).decode()
+
+
+def new_token() -> str:
+    return "rft_" + secrets.token_urlsafe(32)
+
+
+def new_key() -> str:
+    """Random, so that neither a replay nor a restored backup reuses a key for other content."""
+    return "msg_" + secrets.token_hex(16)
+
+
+def hash_token(token: str) -> str:
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def secret_bytes(secret: str) -> bytes:
+    """Raises ValueError unless the secret is one that Standard Webhooks libraries accept."""
+    encoded = secret.removeprefix(SECRET_PREFIX).rstrip("=")
+    try:
+        key = base64.b64decode(encoded + "=" * (-len(encoded) % 4), validate=True)
+    except ValueError:
+        key = b""
+    if not 16 <= len(key) <= 128:
+        raise ValueError(
+            "must be whsec_ followed by 16 to 128 bytes in base64; "
+            'make one with: echo "whsec_$(openssl rand -base64 32)"'
+        )
+    return key
+
+
+def _signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
+    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
+    return "v1," + base64.b64encode(digest).decode()
+
+
+def signed_headers(keys: Iterable[bytes], message_id: str, now: float, body: bytes) -> dict[str, str]:
+    timestamp = str(int(now))
+    return {
+        "webhook-id": message_id,
+        "webhook-timestamp": timestamp,
+        "webhook-signature": " ".join(_signature(key, message_id, timestamp, body) for key in keys),
+    }
+
+
+def verify(key: bytes, headers: Mapping[str, str], body: bytes, now: float) -> bool:
+    timestamp = headers.get("webhook-timestamp", "")
+    if not (timestamp.isdecimal() and len(timestamp) < 16 and abs(now - int(timestamp)) <= TOLERANCE_SECONDS):
+        return False
+    expected = _signature(key, headers.get("webhook-id", ""), timestamp, body)
+    return matches_any(expected, headers.get("webhook-signature", "").split())
+
+
+def verify_body_hmac(secret: str, header: str, body: bytes) -> bool:
+    """An HMAC-SHA256 of the body alone, in hex or base64, with or without a `sha256=` in front."""
+    digest = hmac.digest(secret.encode(), body, "sha256")
+    spellings = [digest.hex(), digest.hex().upper(), base64.b64encode(digest).decode()]
+    return matches_any(header.removeprefix("sha256="), spellings)
+
+
+def matches_any(given: str, candidates: Iterable[str]) -> bool:
+    """Compares with every candidate, each in constant time."""
+    return sum(hmac.compare_digest(given.encode(), candidate.encode()) for candidate in candidates) > 0

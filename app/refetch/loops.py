@@ -1,0 +1,69 @@
+"""The loop around every worker's `run_once()`."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NoReturn
+
+import structlog
+
+from refetch.core.backoff import doubling
+
+log = structlog.get_logger()
+
+
+async def wait(event: asyncio.Event, seconds: float) -> None:
+    with suppress(TimeoutError):
+        async with asyncio.timeout(seconds):
+            await event.wait()
+
+
+def survive(worker: str, error: Exception, failures: int) -> float:
+    """Logs a failed step, most often a database outage, and returns how long to wait before the next."""
+    log.error("step failed", worker=worker, error=f"{type(error).__name__}: {error}".partition("\n")[0][:500])
+    log.debug("traceback", exc_info=error)
+    return doubling(failures, first=0.25, longest=2)
+
+
+async def repeat(
+    worker: str, step: Callable[[], Awaitable[float]], wake: asyncio.Event | None = None, rest: float = 0
+) -> NoReturn:
+    """Runs `step`, then waits for as long as it asked, or until woken.
+
+    However often it is woken, it first rests for `rest` times as long as the step took.
+    """
+    wake = wake or asyncio.Event()
+    failures = 0
+    while True:
+        wake.clear()  # before the step, so that a wake-up during it is not lost
+        started = time.monotonic()
+        try:
+            delay = await step()
+            failures = 0
+        except Exception as error:
+            failures += 1
+            await asyncio.sleep(survive(worker, error, failures))
+        else:
+            await asyncio.sleep(min(rest * (time.monotonic() - started), delay))
+            await wait(wake, delay)
+
+
+async def cancel(*tasks: asyncio.Task[object]) -> None:
+    """Cancels tasks and waits for them to end, but not for long: one may be stuck on a dead connection."""
+    for task in tasks:
+        task.cancel()
+    if tasks:
+        await asyncio.wait(tasks, timeout=1)
+
+
+class Pacer:
+    """Lets long computation share the event loop, and the interpreter's lock, with callbacks."""
+
+    def __init__(self) -> None:
+        self._rested_at = time.monotonic()
+
+    async def breathe(self) -> None:
+        if time.monotonic() - self._rested_at > 0.003:
+            await asyncio.sleep(0.001)  # a real pause: SQLite's threads can't run during `sleep(0)`
+            self._rested_at = time.monotonic()

@@ -1,0 +1,56 @@
+"""Logs, and the counters of what this process has done. Gauges come from the database instead."""
+
+import logging
+import sys
+from typing import Any
+
+import orjson
+import structlog
+from prometheus_client import CollectorRegistry, Counter, Histogram
+
+REGISTRY = CollectorRegistry()
+OTHERS = "_others"  # the one series for all subscriptions made over REST; no id can start with "_"
+
+
+def _counter(name: str, text: str, *labels: str) -> Counter:
+    return Counter(f"refetch_{name}", text, labels, registry=REGISTRY)
+
+
+EVENTS = _counter("events_read", "Feed records that were news.", "source")
+POLLS = _counter("polls", "Polls, by outcome.", "source", "outcome")
+RECOVERIES = _counter("recoveries", "Expired cursors and gaps found in a feed.", "source", "reason")
+IMPORTS = _counter("baseline_imports", "Baseline imports, by outcome.", "source", "outcome")
+ATTEMPTS = _counter("attempts", "Delivery attempts, by outcome.", "subscription", "outcome")
+ANNOUNCED = _counter("resources_announced", "Resources in delivered messages.", "subscription")
+COVERED = _counter("changes_covered", "Changes that delivered messages stood for.", "subscription")
+ATTEMPT_SECONDS = Histogram("refetch_attempt_seconds", "How long subscribers take to answer.", registry=REGISTRY)
+
+
+def _json_line(event: Any, **_: Any) -> str:
+    return orjson.dumps(event, default=repr).decode()
+
+
+def configure_logging(level: str) -> None:
+    """Readable on a terminal, and one JSON object a line anywhere else."""
+    steps: list[Any] = [
+        structlog.processors.add_log_level,
+        structlog.processors.TimeStamper(fmt="iso"),
+        structlog.processors.format_exc_info,  # plain tracebacks: richer ones print local variables
+        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
+        if sys.stderr.isatty()
+        else structlog.processors.JSONRenderer(_json_line),
+    ]
+    structlog.configure(
+        processors=steps,
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+    # Libraries log URLs below this level, and a URL may hold a token.
+    handler = logging.StreamHandler()
+    handler.setFormatter(
+        structlog.stdlib.ProcessorFormatter(
+            processors=[structlog.stdlib.ProcessorFormatter.remove_processors_meta, *steps]
+        )
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[handler], force=True)
