@@ -1,0 +1,1 @@
+"""Reading upstreams. Nothing here touches the database."""

@@ -1,0 +1,116 @@
+"""One page of a feed: asking for it, its records, and the way to the next."""
+
+from typing import Any
+
+from refetch.core.changes import as_name
+from refetch.core.paths import getter, is_present
+from refetch.feeds.errors import FeedError
+from refetch.feeds.upstream import Query, Reply, Upstream, with_query
+
+_MAX_TOKEN_BYTES = 16 * 1024
+
+
+def describe(value: Any) -> str:
+    """What a page or record does hold, for a message about what it doesn't."""
+    if isinstance(value, dict):
+        return f"has the keys: {', '.join(list(value)[:20]) or 'none'}"
+    return "is a list, whose path is `@`" if isinstance(value, list) else f"is {value!r:.40}"
+
+
+def as_token(value: object, setting: str) -> str | None:
+    if value is None or value == "":
+        return None
+    token = as_name(value, _MAX_TOKEN_BYTES)
+    if token is None:
+        raise FeedError(f"`{setting}` found {value!r:.60}, which is not a token of at most 16 KiB")
+    return token
+
+
+class Pages:
+    def __init__(self, upstream: Upstream) -> None:
+        self._upstream = upstream
+        self._config = upstream.config
+
+    @property
+    def setting(self) -> str:
+        """The setting that says where the way to the next page is."""
+        settings = {"url": "fields.next_url", "link": "paging", "header": "next_header"}
+        return settings.get(self._config.paging, "fields.next_cursor")
+
+    async def get(self, query: Query, cursor: str | None = None, limit: int | None = None) -> Reply:
+        config = self._config
+        if cursor is not None and self._is_link(cursor):
+            return await self._upstream.get(self._upstream.resolve(cursor))
+        # Later pairs replace earlier ones, so a stray copy in `params` can't pin the position.
+        pairs = dict([*config.query, *query])
+        if cursor is not None:
+            pairs[config.cursor_param] = cursor
+        if config.limit_param:
+            pairs[config.limit_param] = str(limit or config.page_size)
+        return await self._upstream.get(with_query(config.endpoint, pairs.items()))
+
+    def items(self, reply: Reply) -> list[Any]:
+        path = self._config.fields.items
+        items = getter(path)(reply.ok())
+        if not isinstance(items, list):
+            raise FeedError(f"there is no list at `fields.items` ({path}). The page {describe(reply.json)}")
+        return items
+
+    def has_more(self, reply: Reply) -> bool | None:
+        value = getter(self._config.fields.has_more)(reply.json)
+        return None if value is None else value not in (False, "false", "0")
+
+    def cursor(self, reply: Reply) -> str | None:
+        """A token or an absolute URL for the next page. None if the page names none, or says it is the last."""
+        config, more = self._config, self.has_more(reply)
+        if more is False:
+            return None
+        if config.paging == "link":
+            links = reply.response.links.items()
+            found = next((link["url"] for rel, link in links if "next" in str(rel).lower().split()), None)
+        elif config.paging == "header":
+            found = reply.response.headers.get(config.next_header)
+        else:
+            found = getter(self._path)(reply.json)
+        cursor = as_token(found, self.setting)
+        if cursor is not None and self._is_link(cursor):
+            return self._upstream.resolve(cursor, reply.response.url)
+        return cursor
+
+    def speaks_of_paging(self, reply: Reply) -> bool:
+        """Whether the page has the keys that paging reads, so that finding no cursor means the end."""
+        if self.has_more(reply) is not None:
+            return True
+        if self._config.paging == "header":
+            return self._config.next_header in reply.response.headers
+        if self._config.paging == "link":
+            return bool(reply.response.links)
+        return is_present(self._path, reply.json)
+
+    def no_cursor(self, reply: Reply, situation: str) -> FeedError:
+        return FeedError(f"{situation}, but `{self.setting}` finds no next page. The page {describe(reply.json)}")
+
+    @property
+    def _path(self) -> str:
+        fields = self._config.fields
+        return fields.next_url if self._config.paging == "url" else fields.next_cursor
+
+    def _is_link(self, cursor: str) -> bool:
+        if self._config.paging == "header":
+            return cursor.startswith(("http://", "https://", "?")) or (cursor[0] == "/" and "?" in cursor)
+        return self._config.paging != "cursor"
+
+
+class Trail:
+    """The tokens of one run, to catch an upstream that leads in a circle."""
+
+    def __init__(self, *start: str | None) -> None:
+        self._hashes = {hash(token) for token in start}
+
+    def follow(self, token: str) -> None:
+        if hash(token) in self._hashes:
+            raise FeedError(
+                "the upstream gave a cursor that it had already given, so its pages go in a circle. "
+                "Check `cursor_param` and `checkpoint_param`"
+            )
+        self._hashes.add(hash(token))
