@@ -1,0 +1,103 @@
+"""Baseline generations and their compressed contents."""
+
+import secrets
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from sqlalchemy import bindparam, delete, insert, select, update
+
+from refetch.store import sources
+from refetch.store.database import Database
+from refetch.store.sources import Lease
+from refetch.store.tables import baseline_chunks as chunks
+from refetch.store.tables import baselines
+
+READER_GRACE_SECONDS = 600
+_CHUNKS_PER_DELETE = 16
+
+
+class Baseline(NamedTuple):
+    generation: str
+    source: str
+    state: Literal["staging", "active", "previous", "retired", "removing"]
+    phase: str  # what the import is doing
+    head: int  # the outbox's head from just before the snapshot was asked for
+    records: int
+    started_at: float
+    read_at: float
+    files: dict[str, int]  # record counts; empty where only digests are kept
+
+
+_ALL = select(*(baselines.c[name] for name in Baseline._fields))
+_THIS = baselines.c.generation == bindparam("_generation")
+
+
+async def get(database: Database, generation: str | None) -> Baseline | None:
+    """None once its removal has begun."""
+    query = _ALL.where(_THIS, baselines.c.state != "removing")
+    row = (await database.read(query, {"_generation": generation})).first()
+    return None if row is None else Baseline(*row)
+
+
+async def in_states(database: Database, *states: str) -> list[Baseline]:
+    return [Baseline(*row) for row in await database.read(_ALL.where(baselines.c.state.in_(states)))]
+
+
+async def begin(database: Database, lease: Lease, now: float) -> Baseline:
+    async with sources.edit(database, *lease) as (connection, source):
+        generation = f"gen_{secrets.token_hex(8)}"
+        baseline = Baseline(generation, source.name, "staging", "reading", source.head, 0, now, 0, {})
+        await connection.execute(insert(baselines), baseline._asdict())
+        source.baseline_requested = False
+    return baseline
+
+
+async def add_chunks(
+    database: Database, lease: Lease, baseline: Baseline, new: Sequence[tuple[str, int, bytes]]
+) -> None:
+    """Stores (name, number, data) chunks, and the import's progress with them."""
+    async with sources.edit(database, *lease) as (connection, _):
+        if new:
+            rows = [dict(zip(chunks.c.keys(), (baseline.generation, *chunk), strict=True)) for chunk in new]
+            await connection.execute(insert(chunks), rows)
+        progress = update(baselines).where(_THIS).values(phase=baseline.phase, records=baseline.records)
+        await connection.execute(progress, {"_generation": baseline.generation})
+
+
+async def activate(database: Database, lease: Lease, baseline: Baseline, drift: int | None) -> None:
+    """Switches generations in one commit."""
+    async with sources.edit(database, *lease) as (connection, source):
+        for old, new in ("previous", "retired"), ("active", "previous"):
+            older = update(baselines).where(baselines.c.source == source.name, baselines.c.state == old)
+            await connection.execute(older.values(state=new))
+        done = update(baselines).where(_THIS).values(state="active", files=baseline.files, records=baseline.records)
+        await connection.execute(done, {"_generation": baseline.generation})
+        source.baseline, source.baseline_seq = baseline.generation, baseline.head
+        source.baseline_at, source.baseline_error, source.drift = baseline.started_at, None, drift
+
+
+async def remove(database: Database, generation: str) -> None:
+    """In small transactions, and the row last, so that a crash leaves nothing that can't be found again."""
+    async with database.write() as connection:
+        await connection.execute(update(baselines).where(_THIS).values(state="removing"), {"_generation": generation})
+    ours = chunks.c.generation == generation
+    first = select(chunks.c.name, chunks.c.number).where(ours).order_by(chunks.c.name, chunks.c.number)
+    while some := (await database.read(first.limit(_CHUNKS_PER_DELETE))).all():
+        last = max(number for name, number in some if name == some[0].name)
+        async with database.write() as connection:
+            await connection.execute(delete(chunks).where(ours, chunks.c.name == some[0].name, chunks.c.number <= last))
+    async with database.write() as connection:
+        await connection.execute(delete(baselines).where(_THIS), {"_generation": generation})
+
+
+_CHUNK = select(chunks.c.data).where(*(chunks.c[key] == bindparam(key) for key in ("generation", "name", "number")))
+
+
+async def read_chunk(database: Database, generation: str, name: str, number: int) -> bytes | None:
+    return (await database.read(_CHUNK, {"generation": generation, "name": name, "number": number})).scalar()
+
+
+async def note_reader(database: Database, generation: str, now: float) -> None:
+    """Keeps a retired generation from being pruned while someone is downloading it."""
+    async with database.write() as connection:
+        await connection.execute(update(baselines).where(_THIS).values(read_at=now), {"_generation": generation})

@@ -1,0 +1,128 @@
+"""All that differs between SQLite and PostgreSQL, apart from connecting."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import orjson
+from sqlalchemy import (
+    ARRAY,
+    Boolean,
+    Column,
+    ColumnElement,
+    Double,
+    Executable,
+    FromClause,
+    Select,
+    Table,
+    Text,
+    bindparam,
+    cast,
+    func,
+    literal_column,
+    select,
+    text,
+    true,
+    tuple_,
+)
+from sqlalchemy.dialects import postgresql, sqlite
+from sqlalchemy.ext.asyncio import AsyncConnection
+from sqlalchemy.types import TypeEngine
+
+from refetch.store.tables import ColumnType, replicas
+
+CHANNEL = "refetch"
+LEASE_SECONDS = 8
+_DISCONNECTED_SECONDS = 2
+
+
+class Bulk:
+    """Many rows as one statement's parameters.
+
+    The statement is compiled once, whatever the number of rows. On SQLite it is also one step in the
+    driver's thread, where `executemany` would wait for the interpreter's lock after every row.
+    """
+
+    def __init__(self, postgres: bool, **columns: ColumnType) -> None:
+        self._postgres, self._names = postgres, list(columns)
+        self.rows: FromClause
+        if postgres:
+            types = (Text() if isinstance(type, Text) else type for type in columns.values())
+            arrays = [bindparam(f"_{name}", type_=ARRAY(type)) for name, type in zip(columns, types, strict=True)]
+            self.rows = func.unnest(*arrays).table_valued(*columns).render_derived("given")
+        else:
+            each = func.json_each(bindparam("_rows")).table_valued("value")
+            values = (
+                func.json_extract(each.c.value, literal_column(f"'$[{index}]'")).label(name)
+                for index, name in enumerate(columns)
+            )
+            self.rows = select(*values).subquery("given")
+
+    @classmethod
+    def of(cls, postgres: bool, table: Table, *names: str, **more: ColumnType) -> "Bulk":
+        types: dict[str, TypeEngine[Any]] = {name: table.c[name].type for name in names}
+        return cls(postgres, **types, **more)
+
+    def lookup(self, query: Select[*tuple[Any, ...]], *keys: Column[Any]) -> Executable:
+        """Runs `query` once for each row, by its unique key. A plain join may be planned as a scan."""
+        if not self._postgres:
+            return query.where(tuple_(*keys).in_(select(*self.rows.c)))
+        matches = (key == value for key, value in zip(keys, self.rows.c, strict=True))
+        found = query.where(*matches).limit(literal_column("1")).lateral()
+        return select(found).select_from(self.rows.join(found, true()))
+
+    def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
+        if self._postgres:
+            columns = zip(self._names, zip(*rows, strict=True), strict=True)
+            return {f"_{name}": list(values) for name, values in columns}
+        return {"_rows": orjson.dumps(rows).decode()}
+
+
+def insert(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
+    return postgresql.insert(table) if postgres else sqlite.insert(table)
+
+
+def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> postgresql.Insert | sqlite.Insert:
+    """Inserts the rows, with the parameters named in `shared` added to each."""
+    constants = [bindparam(f"_{name}", type_=table.c[name].type) for name in shared]
+    # Without a WHERE, SQLite reads the ON of ON CONFLICT as a join's.
+    rows = select(*constants, *bulk.rows.c).where(true())
+    return insert(postgres, table).from_select([*shared, *bulk.rows.c.keys()], rows)
+
+
+def database_now(postgres: bool) -> ColumnElement[float]:
+    if postgres:
+        return cast(func.extract("epoch", func.clock_timestamp()), Double)
+    return literal_column("(julianday('now') - 2440587.5) * 86400.0", Double)
+
+
+def replica_is_gone(postgres: bool) -> ColumnElement[bool]:
+    """About any replica but this one."""
+    if not postgres:
+        return true()  # the file's lock proves that there is no other
+    silent = database_now(postgres) - replicas.c.seen_at
+    connected = literal_column("replicas.id IN (SELECT application_name FROM pg_stat_activity)", Boolean)
+    return (silent > LEASE_SECONDS) | ((silent > _DISCONNECTED_SECONDS) & ~connected)
+
+
+async def disconnect(postgres: bool, connection: AsyncConnection, replica: str) -> None:
+    """Frees the row locks of a replica that froze inside a statement, where no server timeout runs."""
+    if postgres:
+        ours = "application_name = :replica AND usename = current_user AND datname = current_database()"
+        statement = text(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours}")
+        await connection.execute(statement, {"replica": replica})
+
+
+_NOTIFY = select(func.pg_notify(CHANNEL, bindparam("payload", type_=Text)))
+
+
+async def notify(postgres: bool, connection: AsyncConnection, payload: str) -> None:
+    if postgres:
+        await connection.execute(_NOTIFY, {"payload": payload})
+
+
+async def lock_for_migration(postgres: bool, connection: AsyncConnection) -> None:
+    """Makes replicas that start together take turns. A SQLite file has one process anyway."""
+    if postgres:
+        await connection.execute(text("SET LOCAL lock_timeout = 0"))
+        await connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
+        await connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("refetch migrations"))))

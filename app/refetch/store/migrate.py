@@ -1,0 +1,48 @@
+"""Bringing a database to this release's schema."""
+
+from pathlib import Path
+
+from alembic import command
+from alembic.config import Config
+from alembic.migration import MigrationContext
+from alembic.script import ScriptDirectory
+from sqlalchemy import Connection
+
+from refetch.core.errors import SetupError
+from refetch.store import dialect
+from refetch.store.database import UNAVAILABLE, Database, cause
+
+_IN_WHEEL = Path(__file__).parent / "migrations"
+SCRIPTS = _IN_WHEEL if _IN_WHEEL.is_dir() else Path(__file__).parents[3] / "alembic"
+
+
+async def open_database(url: str) -> Database:
+    """Connects and migrates. The caller closes."""
+    database = Database(url)
+    try:
+        database.claim_file()
+        async with database.write() as connection:
+            await dialect.lock_for_migration(database.postgres, connection)
+            await connection.run_sync(_upgrade)
+    except BaseException as error:
+        await database.close()
+        if isinstance(error, ValueError):  # its text can quote part of the password
+            raise SetupError("REFETCH_DATABASE_URL: can't be parsed. Percent-encode the password") from None
+        if isinstance(error, UNAVAILABLE):
+            raise SetupError(f"REFETCH_DATABASE_URL: can't use the database: {cause(error)}") from None
+        raise
+    return database
+
+
+def _upgrade(connection: Connection) -> None:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(SCRIPTS).replace("%", "%%"))
+    scripts = ScriptDirectory.from_config(config)
+    current = MigrationContext.configure(connection, opts={"version_table": "refetch_version"}).get_current_revision()
+    if current is not None and current not in {script.revision for script in scripts.walk_revisions()}:
+        raise SetupError(
+            f"REFETCH_DATABASE_URL: a newer release has migrated this database (to revision {current}). "
+            "Nothing was changed. Upgrade Refetch, or restore a backup from before the upgrade"
+        )
+    if current != scripts.get_current_head():
+        command.upgrade(config, "head")

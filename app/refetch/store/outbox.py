@@ -1,0 +1,108 @@
+"""Reading the outbox."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, literal_column, or_, select
+
+from refetch.core.messages import Row
+from refetch.core.progress import Position
+from refetch.core.source import Source
+from refetch.core.subscription import Filter
+from refetch.store.database import Database
+from refetch.store.dialect import Bulk
+from refetch.store.tables import outbox, sources
+
+_c = outbox.c
+_IN_SOURCE = _c.source == bindparam("_source")
+_SMALL_BACKLOG = 20_000
+
+
+class Entry(NamedTuple):
+    row: Row
+    seq: int
+    feed_seq: int
+    changed_at: float
+
+
+def _unindexed(column: ColumnElement[int]) -> ColumnElement[int]:
+    return column + literal_column("0", BigInteger)
+
+
+def _walk(seq: ColumnElement[int], first_seq: ColumnElement[int]) -> Executable:
+    # A row that changes during a sweep gets a higher `seq` and keeps its `first_seq`, so it stays in the walk.
+    return (
+        select(*(_c[name] for name in Row._fields))
+        .where(_IN_SOURCE, seq > bindparam("_position"))
+        .where(first_seq > bindparam("_after"), first_seq <= bindparam("_head"))
+        .order_by(first_seq)
+        .limit(bindparam("_limit"))
+    )
+
+
+_WALK_FEW = _walk(_c.seq, _unindexed(_c.first_seq))
+_WALK_MANY = _walk(_unindexed(_c.seq), _c.first_seq)
+_PRUNED = select(sources.c.pruned_seq).where(sources.c.name == bindparam("_source"))
+
+
+async def walk(
+    database: Database, source: Source, position: int, head: int, after: int, limit: int
+) -> list[Row] | None:
+    """A sweep's next rows, or None if pruning has overtaken the position."""
+    # By the sequence index, each call sorts the whole backlog. By the primary key, one sweep reads every row.
+    backlog = max(source.head, head) - position
+    few = backlog <= limit or (backlog <= _SMALL_BACKLOG and 10 * backlog * backlog <= limit * head)
+    params = {"_source": source.name, "_position": position, "_head": head, "_after": after, "_limit": limit}
+    rows = [Row(*row) for row in await database.read(_WALK_FEW if few else _WALK_MANY, params)]
+    # Read second: pruning commits its deletions and its watermark together, so no missing row goes unnoticed.
+    pruned = (await database.read(_PRUNED, {"_source": source.name})).scalar_one()
+    return None if pruned > position else rows
+
+
+async def count_pending(database: Database, source: Source, position: Position, filter: Filter) -> int:
+    """The resources that a subscription has yet to be told of. The SQL twin of `Filter.passes`."""
+    if position.seq >= source.head:
+        return 0
+    query = select(func.count()).where(_c.source == source.name, _c.seq > position.seq)
+    if position.sweep is not None and position.sweep.after:
+        query = query.where(or_(_c.first_seq > position.sweep.after, _c.seq > position.sweep.head))
+    if filter.types is not None:
+        query = query.where(_c.type.in_(filter.types))
+    if filter.ids is not None:
+        query = query.where(_c.id.in_(filter.ids))
+    if filter.keys is not None:
+        query = query.where(or_(_c.key.is_(None), _c.former_key.is_not(None), _c.key.in_(filter.keys)))
+    return int((await database.read(query)).scalar_one())
+
+
+async def find(database: Database, source: str, resources: Sequence[tuple[str, str]]) -> dict[tuple[str, str], Entry]:
+    bulk, statement = _find(database.postgres)
+    rows = await database.read(statement, {"_source": source, **bulk.params(resources)})
+    entries = (Entry(Row(*row[:-3]), *row[-3:]) for row in rows)
+    return {(entry.row.type, entry.row.id): entry for entry in entries}
+
+
+@cache
+def _find(postgres: bool) -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(postgres, outbox, "type", "id")
+    query = select(*(_c[name] for name in (*Row._fields, *Entry._fields[1:]))).where(_IN_SOURCE)
+    return bulk, bulk.lookup(query, _c.type, _c.id)
+
+
+async def scan(database: Database, source: str, after: int, limit: int) -> Sequence[Any]:
+    """(first_seq, seq, type, id, deleted) of the next rows, whatever their state."""
+    query = select(_c.first_seq, _c.seq, _c.type, _c.id, _c.deleted).where(_c.source == source, _c.first_seq > after)
+    return (await database.read(query.order_by(_c.first_seq).limit(limit))).all()
+
+
+async def position_at(database: Database, source: Source, time: float) -> int:
+    """The position whose backlog is everything read since `time`. Below a watermark if some of that is gone."""
+    earlier = select(_c.seq).where(_c.source == source.name, _c.changed_at < time)
+    seq = (await database.read(earlier.order_by(_c.seq.desc()).limit(1))).scalar() or 0
+    for watermark, at in (source.gap_seq, source.gap_at), (source.pruned_seq, source.pruned_at):
+        if at < time:
+            seq = max(seq, watermark)
+    if source.pruned_seq and source.pruned_at >= time:
+        seq = max(seq, source.pruned_seq - 1)
+    return min(seq, source.gap_seq - 1) if source.gap_seq and source.gap_at >= time else int(seq)

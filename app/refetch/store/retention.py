@@ -1,0 +1,58 @@
+"""Removing what is no longer needed, in transactions small enough to go unnoticed."""
+
+from sqlalchemy import ColumnElement, Table, delete, select, tuple_
+
+from refetch.config.file import Retention
+from refetch.core.source import Source
+from refetch.store import baselines, sources
+from refetch.store.database import Database
+from refetch.store.tables import attempts, outbox, seen, webhook_ids
+
+BATCH = 1000
+_WEBHOOK_ID_SECONDS = 86400
+
+
+async def prune(database: Database, retention: Retention, now: float) -> None:
+    for source in (await sources.get_all(database)).values():
+        await _prune_outbox(database, source.name, now - retention.outbox_seconds)
+        await _prune_seen(database, source)
+    await _prune_by_age(database, attempts, now - retention.attempts_seconds)
+    await _prune_by_age(database, webhook_ids, now - _WEBHOOK_ID_SECONDS)
+    for baseline in await baselines.in_states(database, "retired", "removing"):
+        if baseline.state == "removing" or now - baseline.read_at > baselines.READER_GRACE_SECONDS:
+            await baselines.remove(database, baseline.generation)
+
+
+async def _prune_outbox(database: Database, name: str, before: float) -> None:
+    oldest = select(outbox.c.seq, outbox.c.changed_at).where(outbox.c.source == name).order_by(outbox.c.seq)
+    while old := [row for row in await database.read(oldest.limit(BATCH)) if row.changed_at < before]:
+        async with sources.edit(database, name) as (connection, source):
+            gone = delete(outbox).where(outbox.c.source == name, outbox.c.seq <= old[-1].seq)
+            removed = (await connection.execute(gone.returning(outbox.c.seq, outbox.c.changed_at))).all()
+            if removed:  # they may all have changed again since they were read
+                source.pruned_seq, source.pruned_at = max(map(tuple, removed))
+        if len(old) < BATCH:
+            return
+
+
+async def _prune_seen(database: Database, source: Source) -> None:
+    below_floor = seen.c.time.is_(None) | (seen.c.time < (source.floor or 0))
+    forgotten: ColumnElement[bool] = (seen.c.source == source.name) & (seen.c.window < source.window - 1) & below_floor
+    after = ""
+    while True:
+        query = select(seen.c.identity).where(forgotten, seen.c.identity > after).order_by(seen.c.identity)
+        batch = (await database.read(query.limit(BATCH))).scalars().all()
+        if not batch:
+            return
+        async with sources.edit(database, source.name) as (connection, _):  # in turn with the poller
+            await connection.execute(delete(seen).where(forgotten, seen.c.identity.between(batch[0], batch[-1])))
+        after = batch[-1]
+
+
+async def _prune_by_age(database: Database, table: Table, before: float) -> None:
+    old = select(*table.primary_key).where(table.c.at < before).limit(BATCH)
+    while (await database.read(old.limit(1))).first():
+        async with database.write() as connection:
+            chosen = tuple_(*table.primary_key).in_(old.with_for_update(skip_locked=True))
+            if not (await connection.execute(delete(table).where(chosen))).rowcount:
+                return

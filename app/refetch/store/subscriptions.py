@@ -1,0 +1,126 @@
+"""Creating, reading and editing subscriptions."""
+
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, fields
+from typing import Any
+
+from sqlalchemy import delete, insert, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from refetch.core.errors import ConflictError, NotFoundError
+from refetch.core.progress import Position, Progress
+from refetch.core.subscription import Spec, Subscription
+from refetch.store import dialect, sources
+from refetch.store.database import Database
+from refetch.store.leases import new_fence
+from refetch.store.progress import from_row, to_row
+from refetch.store.tables import attempts, progress, subscriptions
+
+_FIELDS = [field.name for field in fields(Subscription)]
+_JOINED = subscriptions.join(progress, progress.c.subscription_id == subscriptions.c.id)
+_WITHOUT_BODY = select(subscriptions, *(column for column in progress.c if column.name != "body")).select_from(_JOINED)
+_WHOLE = _WITHOUT_BODY.add_columns(progress.c.body)
+
+
+@dataclass
+class Stored:
+    subscription: Subscription
+    progress: Progress
+    owner: str | None
+
+
+def _stored(row: Mapping[Any, Any]) -> Stored:
+    values = {name: row[name] for name in _FIELDS}
+    values["spec"] = Spec.model_validate(row["spec"])
+    return Stored(Subscription(**values), from_row(row), row["owner"])
+
+
+def _values(subscription: Subscription) -> dict[str, Any]:
+    spec = subscription.spec
+    return {name: getattr(subscription, name) for name in _FIELDS} | {
+        "spec": spec.model_dump(exclude_defaults=True),
+        "sources": spec.sources and ",".join(spec.sources),
+    }
+
+
+def _missing(id: str) -> NotFoundError:
+    return NotFoundError(f'There is no subscription "{id}".')
+
+
+async def create(database: Database, subscription: Subscription, token_hash: str | None) -> None:
+    """It starts at the present."""
+    async with database.write("subscriptions") as connection:
+        statement = dialect.insert(database.postgres, subscriptions).on_conflict_do_nothing(index_elements=["id"])
+        if not (await connection.execute(statement, {**_values(subscription), "token_hash": token_hash})).rowcount:
+            raise ConflictError(f'The id "{subscription.id}" is in use. Choose another, or leave it out.')
+        positions = {
+            name: Position(seq=source.head, fresh_as_of=source.fresh_as_of)
+            for name, source in (await sources.get_all(database, connection)).items()
+            if subscription.spec.follows(name)
+        }
+        await connection.execute(insert(progress), to_row(Progress(subscription.id, new_fence(), positions=positions)))
+
+
+async def get(database: Database, id: str) -> Stored:
+    found = await get_many(database, [id])
+    if not found:
+        raise _missing(id)
+    return found[0]
+
+
+async def get_many(database: Database, ids: Collection[str], *, bodies: bool = True) -> list[Stored]:
+    query = (_WHOLE if bodies else _WITHOUT_BODY).where(subscriptions.c.id.in_(ids))
+    return [_stored(row) for row in (await database.read(query)).mappings()]
+
+
+async def page(database: Database, after: str | None, limit: int) -> list[Stored]:
+    query = _WITHOUT_BODY.where(subscriptions.c.id > (after or "")).order_by(subscriptions.c.id).limit(limit)
+    return [_stored(row) for row in (await database.read(query)).mappings()]
+
+
+async def declared_ids(database: Database) -> list[str]:
+    return list((await database.read(select(subscriptions.c.id).where(subscriptions.c.declared))).scalars())
+
+
+async def id_for_token(database: Database, token_hash: str) -> str | None:
+    query = select(subscriptions.c.id).where(subscriptions.c.token_hash == token_hash)
+    return (await database.read(query)).scalar()
+
+
+async def set_token(connection: AsyncConnection, id: str, token_hash: str | None) -> None:
+    if token_hash is not None:  # it may have moved here from another declared subscription
+        taken = update(subscriptions).where(subscriptions.c.token_hash == token_hash)
+        await connection.execute(taken.values(token_hash=None))
+    await connection.execute(update(subscriptions).where(subscriptions.c.id == id).values(token_hash=token_hash))
+
+
+@asynccontextmanager
+async def edit(database: Database, id: str) -> AsyncIterator[tuple[AsyncConnection, Stored]]:
+    """Saves what the block changed under a new fence, so that its worker's next write is refused."""
+    async with database.write("subscriptions") as connection:
+        stored = await _lock(connection, id)
+        before = stored.subscription
+        yield connection, stored
+        if stored.subscription != before:
+            statement = update(subscriptions).where(subscriptions.c.id == id)
+            await connection.execute(statement, _values(stored.subscription))
+        stored.progress.fence = new_fence()
+        await connection.execute(update(progress).where(progress.c.subscription_id == id), to_row(stored.progress))
+
+
+async def remove(database: Database, id: str) -> None:
+    async with database.write("subscriptions") as connection:
+        (await _lock(connection, id)).subscription.require_editable()
+        await connection.execute(delete(progress).where(progress.c.subscription_id == id))
+        await connection.execute(delete(attempts).where(attempts.c.subscription_id == id))
+        await connection.execute(delete(subscriptions).where(subscriptions.c.id == id))
+
+
+async def _lock(connection: AsyncConnection, id: str) -> Stored:
+    # Locked first and read second: a join that had to wait would see the other table as it was before.
+    await connection.execute(select(progress.c.step).where(progress.c.subscription_id == id).with_for_update())
+    row = (await connection.execute(_WHOLE.where(subscriptions.c.id == id))).mappings().first()
+    if row is None:
+        raise _missing(id)
+    return _stored(row)

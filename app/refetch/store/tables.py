@@ -1,0 +1,163 @@
+"""The schema. Times are seconds since the epoch. The columns are explained on the classes in `core`."""
+
+from typing import Any
+
+from sqlalchemy import (
+    JSON,
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+from sqlalchemy.types import TypeEngine
+
+metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
+# Identifiers are compared as bytes: faster than a locale, and ordered alike on both databases.
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+ColumnType = type[TypeEngine[Any]] | TypeEngine[Any]
+
+
+def _key(name: str, type: ColumnType = Key) -> Column[Any]:
+    return Column(name, type, primary_key=True, autoincrement=False)
+
+
+def _required(type: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, type, nullable=False) for name in names]
+
+
+def _optional(type: ColumnType, *names: str) -> list[Column[Any]]:
+    return [Column(name, type) for name in names]
+
+
+replicas = Table(
+    "replicas",
+    metadata,
+    _key("id"),
+    *_required(Double, "seen_at"),  # by the database's clock
+    *_required(JSON, "identities"),  # the source definitions that it can poll
+)
+
+sources = Table(
+    "sources",
+    metadata,
+    _key("name"),
+    *_optional(Key, "owner"),
+    *_required(BigInteger, "fence"),
+    *_required(Text, "identity"),
+    *_required(Boolean, "configured", "window_used", "baseline_requested"),
+    *_required(JSON, "presentation", "feed"),
+    *_required(BigInteger, "head", "ready_seq", "fresh_seq", "prior_seq", "gap_seq", "pruned_seq", "baseline_seq"),
+    *_required(BigInteger, "gap_streak", "window", "events", "poll_requests"),
+    *_optional(BigInteger, "floor", "drift"),
+    *_required(Double, "changed_at", "pruned_at", "gap_at", "baseline_at"),
+    *_optional(Double, "held_since", "fresh_as_of", "prior_fresh_as_of", "recovery_at"),
+    *_optional(Text, "gap_reason", "held_gap", "last_error", "recovery_reason", "baseline", "baseline_error"),
+)
+
+outbox = Table(
+    "outbox",
+    metadata,
+    _key("source"),
+    _key("first_seq", BigInteger),  # never changes, so a sweep that walks in this order ends and skips nothing
+    *_required(BigInteger, "seq"),
+    *_required(BigInteger, "feed_seq"),  # the last change that the upstream itself told of, or 0
+    *_required(Key, "type", "id"),
+    *_optional(Text, "key", "former_key"),
+    *_required(Boolean, "deleted"),
+    *_required(Double, "changed_at"),
+    *_required(Text, "times"),
+    Index("outbox_resource", "source", "type", "id", unique=True),
+    Index("outbox_seq", "source", "seq"),
+    sqlite_with_rowid=False,
+)
+
+seen = Table(
+    "seen",
+    metadata,
+    _key("source"),
+    _key("identity"),
+    *_optional(BigInteger, "time"),
+    *_required(Text, "digest"),
+    *_required(Boolean, "future"),
+    *_required(BigInteger, "window"),
+    sqlite_with_rowid=False,
+)
+
+webhook_ids = Table(
+    "webhook_ids",
+    metadata,
+    _key("source"),
+    _key("id"),
+    *_required(Double, "at"),
+    Index("webhook_ids_at", "at"),
+)
+
+subscriptions = Table(
+    "subscriptions",
+    metadata,
+    _key("id"),
+    *_required(Boolean, "declared"),
+    *_required(Double, "created_at", "previous_secret_until"),
+    *_required(Text, "secret"),
+    *_optional(Text, "previous_secret", "token_hash"),
+    *_optional(Text, "sources"),  # from the spec, comma-separated, so that a summary needn't read every filter
+    *_required(JSON, "spec"),
+    Index("subscriptions_token", "token_hash", unique=True),
+)
+
+# Apart from `subscriptions`, because it is rewritten for every callback.
+progress = Table(
+    "progress",
+    metadata,
+    _key("subscription_id"),
+    *_optional(Key, "owner"),
+    *_required(BigInteger, "fence", "step", "failures", "attempts", "delivered"),
+    *_required(Text, "mode", "positions"),
+    *_required(Double, "retry_at"),
+    *_required(Boolean, "test_due"),
+    *_optional(Text, "last_error", "message"),
+    *_optional(LargeBinary, "body"),
+)
+
+# A ring for each subscription: attempt n takes slot n modulo the number kept.
+attempts = Table(
+    "attempts",
+    metadata,
+    _key("subscription_id"),
+    _key("slot", Integer),
+    *_required(BigInteger, "number"),
+    *_required(Text, "key", "type"),
+    *_required(Integer, "resources"),
+    *_required(Double, "at", "duration"),
+    *_optional(Integer, "status"),
+    *_optional(Text, "error"),
+    *_required(Text, "reply"),
+    Index("attempts_at", "at"),
+    sqlite_with_rowid=False,
+)
+
+baselines = Table(
+    "baselines",
+    metadata,
+    _key("generation"),
+    *_required(Key, "source"),
+    *_required(Text, "state", "phase"),
+    *_required(BigInteger, "head", "records"),
+    *_required(Double, "started_at", "read_at"),
+    *_required(JSON, "files"),
+)
+
+baseline_chunks = Table(
+    "baseline_chunks",
+    metadata,
+    _key("generation"),
+    _key("name"),
+    _key("number", Integer),
+    *_required(LargeBinary, "data"),
+)

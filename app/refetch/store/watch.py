@@ -1,0 +1,27 @@
+"""A recent snapshot of every source, which all of a replica's workers share."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+
+from refetch.core.source import Source
+from refetch.store import sources
+from refetch.store.database import Database
+
+_TICK_SECONDS = 0.5
+
+
+class Watch:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._turn = asyncio.Lock()  # so that an older snapshot never replaces a newer one
+        self.sources: Mapping[str, Source] = {}
+        self.listeners: list[Callable[[], None]] = []
+        self.wake = asyncio.Event()
+        database.on("sources", self.wake.set)
+
+    async def run_once(self) -> float:
+        async with self._turn:
+            self.sources = await sources.get_all(self._database)
+        for listener in self.listeners:
+            listener()
+        return _TICK_SECONDS
