@@ -1,0 +1,122 @@
+"""What operators and subscribers can do to a subscription."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from refetch.clock import Clock
+from refetch.config.file import suggest
+from refetch.core import messages
+from refetch.core.errors import ConflictError, InvalidError, NotFoundError
+from refetch.core.progress import Attempt
+from refetch.core.signing import hash_token, new_key, new_secret
+from refetch.core.source import Source
+from refetch.core.subscription import Spec, Subscription
+from refetch.delivery.sender import Sender
+from refetch.store import baselines, outbox, sources, subscriptions
+from refetch.store.database import Database
+from refetch.store.progress import ProgressWriter
+from refetch.store.subscriptions import Stored
+
+_REMOVED = "removed from the config file"
+
+
+class Control:
+    def __init__(self, database: Database, writer: ProgressWriter, sender: Sender, clock: Clock) -> None:
+        self._database, self._writer, self._sender, self._clock = database, writer, sender, clock
+
+    async def create(self, id: str, spec: Spec, secret: str, token: str) -> None:
+        await self._check(spec.sources, spec.url)
+        await subscriptions.create(self._database, Subscription(id, spec, secret, self._clock()), hash_token(token))
+
+    async def change(self, id: str, changes: Mapping[str, Any]) -> None:
+        (await subscriptions.get(self._database, id)).subscription.require_editable()
+        await self._check(changes.get("sources"), changes.get("url"))
+        async with subscriptions.edit(self._database, id) as (connection, stored):
+            spec = Spec.model_validate({**stored.subscription.spec.model_dump(), **changes})
+            _apply(stored, spec, await sources.get_all(self._database, connection))
+
+    async def declare(self, id: str, spec: Spec, secret: str | None, token: str | None) -> None:
+        """Creates or updates a subscription from the config file. An edit keeps its position."""
+        with suppress(ConflictError):
+            new = Subscription(id, spec, secret or new_secret(), self._clock(), declared=True)
+            await subscriptions.create(self._database, new, None)
+        async with subscriptions.edit(self._database, id) as (connection, stored):
+            if spec != stored.subscription.spec:
+                _apply(stored, spec, await sources.get_all(self._database, connection))
+            if not stored.subscription.declared and stored.progress.mode == "disabled":
+                stored.progress.resume()
+            rotated = stored.subscription.rotated(secret or stored.subscription.secret, self._clock())
+            stored.subscription = replace(rotated, declared=True)
+            await subscriptions.set_token(connection, id, token and hash_token(token))
+
+    async def undeclare(self, id: str) -> None:
+        """Disables it and keeps its position. REST can then resume or delete it."""
+        async with subscriptions.edit(self._database, id) as (connection, stored):
+            stored.subscription = replace(stored.subscription, declared=False)
+            stored.progress.stop("disabled", await sources.get_all(self._database, connection))
+            stored.progress.last_error = _REMOVED
+            await subscriptions.set_token(connection, id, None)
+
+    async def pause(self, id: str) -> None:
+        async with subscriptions.edit(self._database, id) as (connection, stored):
+            stored.progress.stop("paused", await sources.get_all(self._database, connection))
+
+    async def resume(self, id: str) -> None:
+        async with subscriptions.edit(self._database, id) as (_, stored):
+            stored.progress.resume()
+
+    async def rotate_secret(self, id: str, secret: str) -> Subscription:
+        async with subscriptions.edit(self._database, id) as (_, stored):
+            stored.subscription.require_editable()
+            stored.subscription = stored.subscription.rotated(secret, self._clock())
+        return stored.subscription
+
+    async def replay_since(self, id: str, time: float, only: str | None) -> None:
+        await self._check([only] if only else None, None)
+        positions = {
+            name: await outbox.position_at(self._database, source, time)
+            for name, source in (await sources.get_all(self._database)).items()
+            if source.configured and only in (None, name)
+        }
+        await self._replay(id, positions, from_baseline=False)
+
+    async def replay_baseline(self, id: str, generation: str) -> None:
+        baseline = await baselines.get(self._database, generation)
+        if baseline is None or baseline.state == "staging":
+            raise NotFoundError(f'There is no baseline "{generation}" any more. Load the active one.')
+        await self._replay(id, {baseline.source: baseline.head}, from_baseline=True)
+
+    async def test(self, id: str) -> Attempt | None:
+        """Sends `subscription.test` at once, past whatever is waiting. For pull it is queued instead."""
+        subscription, attempt = (await subscriptions.get(self._database, id)).subscription, None
+        if subscription.spec.target != "pull":
+            attempt = await self._sender.send(subscription, new_key(), messages.subscription_test(id, self._clock()))
+        async with subscriptions.edit(self._database, id) as (connection, stored):
+            if attempt is None:
+                stored.progress.test_due = True
+            else:
+                stored.progress.attempts += 1
+                await self._writer.log(connection, [(id, stored.progress.attempts, attempt)])
+        return attempt
+
+    async def _replay(self, id: str, positions: Mapping[str, int], *, from_baseline: bool) -> None:
+        async with subscriptions.edit(self._database, id) as (_, stored):
+            followed = [name for name in positions if stored.subscription.spec.follows(name)]
+            if positions and not followed:
+                raise ConflictError(f'"{id}" does not follow that source.')
+            for name in followed:
+                stored.progress.replay(name, positions[name], from_baseline=from_baseline)
+
+    async def _check(self, names: list[str] | None, url: str | None) -> None:
+        known = list(await sources.get_all(self._database)) if names else []
+        for name in names or ():
+            if name not in known:
+                raise InvalidError(f'sources: there is no source "{name}". {suggest(name, known)}')
+        await self._sender.check_url(url)
+
+
+def _apply(stored: Stored, spec: Spec, sources: Mapping[str, Source]) -> None:
+    stored.progress.follow_edit(stored.subscription.spec, spec, sources)
+    stored.subscription = replace(stored.subscription, spec=spec)

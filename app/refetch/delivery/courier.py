@@ -1,0 +1,99 @@
+"""Delivering one subscription's messages, one at a time."""
+
+from refetch import telemetry
+from refetch.clock import Clock
+from refetch.core.progress import Attempt
+from refetch.delivery.accounting import account
+from refetch.delivery.composer import NEVER, Composer
+from refetch.delivery.sender import Sender
+from refetch.store import subscriptions
+from refetch.store.database import Database
+from refetch.store.progress import ProgressWriter
+from refetch.store.subscriptions import Stored
+
+NOW = 0.0
+
+
+class Courier:
+    def __init__(
+        self,
+        stored: Stored,
+        database: Database,
+        writer: ProgressWriter,
+        composer: Composer,
+        sender: Sender,
+        clock: Clock,
+    ) -> None:
+        self._database, self._writer, self._composer = database, writer, composer
+        self._sender, self._clock = sender, clock
+        self.stored = stored
+        self.stale = False  # memory may differ from the database, so read it again before acting
+        self.finishing = False  # record the answer in flight, and start nothing more
+        self._answer: Attempt | None = None  # not yet committed
+        self._rate_limited_until = 0.0
+
+    def listens_to(self, source: str) -> bool:
+        """Whether news from this source gives it something to do. With a message waiting, it doesn't."""
+        spec, progress = self.stored.subscription.spec, self.stored.progress
+        return progress.mode == "active" and not progress.failures and spec.target != "pull" and spec.follows(source)
+
+    async def run_once(self) -> float:
+        """Makes at most one attempt. Returns the time of the next, or NEVER until something changes."""
+        try:
+            progress = self.stored.progress
+            # A first attempt follows a fenced write. A retry doesn't, so it checks for edits itself.
+            self.stale = self.stale or (progress.failures > 0 and self._clock() >= progress.retry_at)
+            if (due_at := await self._prepare()) != NOW:
+                return due_at
+            await self._attempt()
+            return await self._prepare()
+        except BaseException:
+            self.stale = True
+            raise
+
+    async def _attempt(self) -> None:
+        subscription, progress = self.stored.subscription, self.stored.progress
+        assert progress.message is not None
+        if subscription.spec.max_per_second is not None:
+            self._rate_limited_until = self._clock() + 1 / subscription.spec.max_per_second
+        self._answer = await self._sender.send(subscription, progress.message.key, progress.message.body)
+        telemetry.ATTEMPT_SECONDS.observe(self._answer.duration)
+        account(subscription, progress, self._answer)
+        progress.settle(self._answer)
+
+    async def _prepare(self) -> float:
+        """Commits the last answer and the next message together. NOW means that the message can be sent."""
+        while True:
+            if self.stale and not await self._reload():
+                return NEVER
+            subscription, progress = self.stored.subscription, self.stored.progress
+            before = (progress.message, dict(progress.positions))
+
+            due_at = max(progress.retry_at, self._rate_limited_until)
+            if progress.mode != "active" or subscription.spec.target == "pull" or self.finishing:
+                due_at = NEVER
+            elif due_at <= self._clock():
+                if progress.message is None:
+                    due_at = await self._composer.compose(subscription, progress)
+                if progress.message is not None:
+                    due_at = NOW
+
+            changed = self._answer is not None or before != (progress.message, progress.positions)
+            if not changed or await self._writer.save(progress, self._answer):
+                self._answer = None
+                return due_at
+            self.stale = True
+
+    async def _reload(self) -> bool:
+        self.stale = False
+        found = await subscriptions.get_many(self._database, [self.stored.subscription.id])
+        if not found or found[0].owner != self._database.replica:
+            self.stale, self._answer = True, None
+            return False
+        if found[0].subscription.spec != self.stored.subscription.spec:
+            self._rate_limited_until = 0.0
+        self.stored = found[0]
+        # An acknowledgement outlives an edit that kept the message. A failure doesn't: the edit may be its fix.
+        if self._answer is not None and self._answer.error is None:
+            self.stored.progress.settle(self._answer)
+        return True

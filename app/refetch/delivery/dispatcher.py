@@ -1,0 +1,118 @@
+"""Waking the couriers of the subscriptions that this replica holds. An idle one costs no task and no query."""
+
+import asyncio
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from refetch.clock import Clock
+from refetch.delivery.composer import NEVER, Composer
+from refetch.delivery.courier import NOW, Courier
+from refetch.delivery.sender import Sender
+from refetch.loops import cancel, survive
+from refetch.store import subscriptions
+from refetch.store.database import Database
+from refetch.store.progress import ProgressWriter
+from refetch.store.watch import Watch
+
+_LOAD_BATCH = 200
+
+
+class Dispatcher:
+    def __init__(
+        self,
+        database: Database,
+        watch: Watch,
+        writer: ProgressWriter,
+        composer: Composer,
+        sender: Sender,
+        clock: Clock,
+    ) -> None:
+        self._database, self._watch, self._writer = database, watch, writer
+        self._composer, self._sender, self._clock = composer, sender, clock
+        self.couriers: dict[str, Courier] = {}
+        self.running = False  # until set, couriers only move when their `run_once` is called
+        self.listeners: list[Callable[[], None]] = []  # told when a source has news
+        self._tasks: dict[Courier, asyncio.Task[None]] = {}
+        self._timers: dict[Courier, asyncio.TimerHandle] = {}
+        self._woken: set[Courier] = set()  # woken while running, so each runs once more
+        self._marks: dict[str, tuple[Any, ...]] = {}
+        watch.listeners.append(self._wake_for_news)
+
+    async def hold(self, fences: Mapping[str, int]) -> None:
+        """Follows the leases: new subscriptions, edited ones, and ones that are gone or another's now."""
+        for id, courier in list(self.couriers.items()):
+            if id not in fences:
+                self._retire(self.couriers.pop(id))
+            elif courier.stale or courier.stored.progress.fence != fences[id]:
+                courier.stale = True
+                self._wake(courier)
+        new = [id for id in fences if id not in self.couriers]
+        for start in range(0, len(new), _LOAD_BATCH):
+            for stored in await subscriptions.get_many(self._database, new[start : start + _LOAD_BATCH]):
+                if stored.owner == self._database.replica:
+                    courier = Courier(stored, self._database, self._writer, self._composer, self._sender, self._clock)
+                    self.couriers[stored.subscription.id] = courier
+                    self._wake(courier)
+
+    async def stop(self, grace_seconds: float) -> None:
+        """Waits a little for answers. An abandoned message is stored, and is sent again under its key."""
+        self.running = False
+        for courier in self.couriers.values():
+            self._retire(courier)
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=grace_seconds)
+        await cancel(*self._tasks.values())
+
+    def _wake_for_news(self) -> None:
+        now = self._clock()
+        marks = {
+            name: (source.sweep_head(now), source.watermark, source.baseline, source.configured)
+            for name, source in self._watch.sources.items()
+        }
+        news = [name for name, mark in marks.items() if mark != self._marks.get(name)]
+        self._marks = marks
+        if not news:
+            if not self._tasks:
+                self._composer.batches.forget()
+            return
+        for courier in self.couriers.values():
+            if courier in self._tasks or any(map(courier.listens_to, news)):
+                self._wake(courier)
+        for listener in self.listeners:
+            listener()
+
+    def _wake(self, courier: Courier) -> None:
+        if courier in self._tasks:
+            self._woken.add(courier)
+        elif self.running:
+            self._stop_timer(courier)
+            self._tasks[courier] = asyncio.create_task(self._drive(courier))
+
+    def _retire(self, courier: Courier) -> None:
+        courier.finishing = True
+        self._stop_timer(courier)
+
+    def _stop_timer(self, courier: Courier) -> None:
+        if timer := self._timers.pop(courier, None):
+            timer.cancel()
+
+    async def _drive(self, courier: Courier) -> None:
+        failures = 0
+        try:
+            while True:
+                self._woken.discard(courier)
+                try:
+                    due_at, failures = await courier.run_once(), 0
+                except Exception as error:
+                    failures += 1
+                    due_at = self._clock() + survive(f"courier {courier.stored.subscription.id}", error, failures)
+                if courier.finishing:
+                    return
+                if due_at != NOW and courier not in self._woken:
+                    break
+            if due_at != NEVER:
+                delay = max(due_at - self._clock(), 0.001)
+                self._timers[courier] = asyncio.get_running_loop().call_later(delay, self._wake, courier)
+        finally:
+            self._woken.discard(courier)
+            del self._tasks[courier]

@@ -1,0 +1,79 @@
+"""Handing stored messages to subscribers that ask for them. Any replica can, since every save is checked."""
+
+import asyncio
+import time
+
+from refetch.clock import Clock
+from refetch.core.errors import ConflictError
+from refetch.core.progress import Attempt, Message
+from refetch.delivery.accounting import account
+from refetch.delivery.composer import NEVER, Composer
+from refetch.loops import wait
+from refetch.store import subscriptions
+from refetch.store.database import Database
+from refetch.store.progress import ProgressWriter
+from refetch.store.subscriptions import Stored
+from refetch.store.watch import Watch
+
+_RECHECK_SECONDS = 5.0  # in case a notification was lost
+
+
+class Pulls:
+    def __init__(
+        self, database: Database, watch: Watch, writer: ProgressWriter, composer: Composer, clock: Clock
+    ) -> None:
+        self._database, self._watch, self._writer = database, watch, writer
+        self._composer, self._clock = composer, clock
+        self._news = asyncio.Event()
+        self._closing = False
+        database.on("subscriptions", self.wake)
+
+    def wake(self) -> None:
+        self._news.set()
+        self._news = asyncio.Event()
+
+    def close(self) -> None:
+        self._closing = True
+        self.wake()
+
+    async def next(self, id: str, seconds: float) -> Message | None:
+        """The stored message, or a new one. None if there is nothing to say within `seconds`."""
+        deadline = time.monotonic() + seconds
+        await self._watch.run_once()
+        while True:
+            news, due_at = self._news, NEVER
+            stored = await self._load(id)
+            progress = stored.progress
+            if progress.mode == "active":
+                if progress.message is None:
+                    before = dict(progress.positions)
+                    due_at = await self._composer.compose(stored.subscription, progress)
+                    changed = progress.message is not None or progress.positions != before
+                    if changed and not await self._writer.save(progress):
+                        continue
+                if progress.message is not None:
+                    return progress.message
+            if due_at <= self._clock():
+                continue
+            if (remaining := deadline - time.monotonic()) <= 0 or self._closing:
+                return None
+            await wait(news, min(remaining, due_at - self._clock(), _RECHECK_SECONDS))
+
+    async def acknowledge(self, id: str, key: str) -> bool:
+        """False if that message is not the current one: acknowledged already, or discarded by a replay."""
+        while True:
+            stored = await self._load(id)
+            message = stored.progress.message
+            if message is None or message.key != key:
+                return False
+            attempt = Attempt(key, message.body.type, message.body.resources, self._clock(), 0.0, None, None)
+            account(stored.subscription, stored.progress, attempt)
+            stored.progress.settle(attempt)
+            if await self._writer.save(stored.progress, attempt):
+                return True
+
+    async def _load(self, id: str) -> Stored:
+        stored = await subscriptions.get(self._database, id)
+        if stored.subscription.spec.target != "pull":
+            raise ConflictError(f'"{id}" gets callbacks. To pull, set its `target` to "pull".')
+        return stored

@@ -1,0 +1,1 @@
+"""From the upstream to the outbox."""

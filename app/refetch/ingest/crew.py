@@ -1,0 +1,58 @@
+"""Running a poller and an importer for each source that this replica holds."""
+
+import asyncio
+from collections.abc import Mapping
+
+from refetch.feeds.upstream import Upstream
+from refetch.ingest.importer import Importer
+from refetch.ingest.poller import Poller
+from refetch.loops import cancel, repeat
+from refetch.store.database import Database
+from refetch.store.sources import Lease
+from refetch.store.watch import Watch
+
+
+class Crew:
+    """The workers of one lease."""
+
+    def __init__(self, database: Database, upstream: Upstream, lease: Lease) -> None:
+        self.lease = lease
+        self.poller = Poller(database, upstream, lease)
+        self.importer = None
+        if upstream.config.baseline.every_seconds:
+            self.importer = Importer(database, upstream, lease, self.poller.catch_up)
+        self.wake_poller, self.wake_importer = asyncio.Event(), asyncio.Event()
+        self.tasks: list[asyncio.Task[object]] = []
+
+    def start(self) -> None:
+        name = self.lease.source
+        self.tasks = [asyncio.create_task(repeat(f"poller {name}", self.poller.run_once, self.wake_poller))]
+        if self.importer is not None:
+            importing = repeat(f"importer {name}", self.importer.run_once, self.wake_importer)
+            self.tasks.append(asyncio.create_task(importing))
+
+
+class Crews:
+    def __init__(self, database: Database, upstreams: Mapping[str, Upstream], watch: Watch) -> None:
+        self._database, self._upstreams, self._watch = database, upstreams, watch
+        self.held: dict[str, Crew] = {}
+        self.running = False  # until set, workers only move when their `run_once` is called
+        watch.listeners.append(self._wake)
+
+    async def hold(self, fences: Mapping[str, int]) -> None:
+        lost = [name for name, crew in self.held.items() if crew.lease.fence != fences.get(name)]
+        await cancel(*(task for name in lost for task in self.held.pop(name).tasks))
+        for name, fence in fences.items():
+            if name not in self.held:
+                self.held[name] = Crew(self._database, self._upstreams[name], Lease(name, fence))
+            if self.running and not self.held[name].tasks:
+                self.held[name].start()
+
+    def _wake(self) -> None:
+        for name, crew in self.held.items():
+            if (source := self._watch.sources.get(name)) is None:
+                continue
+            if crew.poller.requests not in (None, source.poll_requests):
+                crew.wake_poller.set()
+            if crew.importer is not None and crew.importer.is_due(source):
+                crew.wake_importer.set()
