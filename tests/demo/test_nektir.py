@@ -23,9 +23,7 @@ def nektir(clock):
 
 @pytest.fixture
 async def client(nektir):
-    async with httpx.AsyncClient(
-        transport=httpx.ASGITransport(nektir.app), base_url="http://nektir"
-    ) as client:
+    async with httpx.AsyncClient(transport=httpx.ASGITransport(nektir.app), base_url="http://nektir") as client:
         yield client
 
 
@@ -68,9 +66,7 @@ async def test_tokens_are_bound_to_their_stream_and_filters(nektir, client):
     nektir.put_inventory("p", "s", quantity=1)
 
     assert ids(await read(client, checkpoint=products.checkpoint, resource_type="product")) == ["p"]
-    reordered = await read(
-        client, CHANGES, checkpoint=changes.checkpoint, types="inventory_changed,product_changed"
-    )
+    reordered = await read(client, CHANGES, checkpoint=changes.checkpoint, types="inventory_changed,product_changed")
     assert len(reordered.records) == 2
     assert await refusal(client, checkpoint=products.checkpoint) == (400, "CHECKPOINT_INVALID")
     unfiltered = (await read(client)).checkpoint

@@ -117,9 +117,7 @@ class Listing:
 
         found = list(islice((key for key in keys if self._matches(self._rows[key[1]], query)), limit + 1))
         page, more = found[:limit], len(found) > limit
-        cursor = (
-            base64.b64encode(json.dumps([self._cursor_resets, since, page[-1]]).encode()) if more else None
-        )
+        cursor = base64.b64encode(json.dumps([self._cursor_resets, since, page[-1]]).encode()) if more else None
         rows = [self._rows[id] for _, id in page]
         return JSONResponse({"data": rows, "nextCursor": cursor and cursor.decode(), "hasMore": more})
 

@@ -83,9 +83,7 @@ class Postgres:
         try:
             if self._user:
                 shutil.chown(self._folder, self._user)
-            self._run(
-                "initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N"
-            )
+            self._run("initdb", "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "-N")
             with (self._folder / "data/postgresql.conf").open("a") as settings:
                 settings.write(
                     f"listen_addresses = '127.0.0.1'\nport = {self.port}\n"

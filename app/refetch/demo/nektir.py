@@ -60,9 +60,7 @@ class Nektir:
             "/v1/stores": partial(self._views, "store_ids", self._stores.get),
             "/v1/inventory": partial(self._views, "product_ids", self._inventory_view),
         }
-        self.app = Starlette(
-            routes=[Route(path, partial(self._answer, handler)) for path, handler in handlers.items()]
-        )
+        self.app = Starlette(routes=[Route(path, partial(self._answer, handler)) for path, handler in handlers.items()])
 
     def publish(self, type: str, id: str, key: str | None = None) -> None:
         """Emits an update event, and changes no data."""
@@ -84,9 +82,7 @@ class Nektir:
         if not silent:
             self.publish("store", id)
 
-    def put_inventory(
-        self, product_id: str, store_id: str, *, silent: bool = False, **fields: object
-    ) -> None:
+    def put_inventory(self, product_id: str, store_id: str, *, silent: bool = False, **fields: object) -> None:
         self._sku(product_id)
         rows = self._inventory.setdefault(product_id, {})
         row = {"product_id": product_id, "store_id": store_id, **fields}
@@ -177,9 +173,7 @@ class Nektir:
                 raise Refusal(503, "UNAVAILABLE", "Try again shortly.")
             response = handler(request)
         except Refusal as refusal:
-            response = JSONResponse(
-                {"error": {"code": refusal.code, "message": str(refusal)}}, refusal.status
-            )
+            response = JSONResponse({"error": {"code": refusal.code, "message": str(refusal)}}, refusal.status)
             if refusal.status == 503:
                 response.headers["Retry-After"] = self._retry_after
         response.headers["Cache-Control"] = "no-store"

@@ -1,0 +1,3 @@
+from refetch.cli import main
+
+main()

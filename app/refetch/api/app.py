@@ -1,0 +1,41 @@
+"""The FastAPI application."""
+
+from importlib.metadata import version
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import FastAPI
+
+from refetch.api import baselines, deliveries, metrics, problems, sources, status, subscriptions, trace
+from refetch.api.callbacks import describe_callbacks
+from refetch.relay import Relay
+
+MAX_BODY_BYTES = 1024 * 1024
+
+
+class _Api(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        document = super().openapi()
+        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        return document
+
+
+def create_app(relay: Relay | None = None) -> FastAPI:
+    """Without a relay, it is only good for its OpenAPI document."""
+    app = _Api(
+        title="Refetch",
+        summary="Reads an API's change feed once, and tells your services what to fetch again.",
+        version=version("refetch-relay"),
+        root_path=urlsplit(relay.settings.url).path if relay else "",
+        docs_url=None,  # the stock pages load their scripts from a CDN
+        redoc_url=None,
+        redirect_slashes=False,
+        max_body_size=MAX_BODY_BYTES,
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.state.relay = relay
+    for routes in status, metrics, sources, trace, baselines, subscriptions, deliveries:
+        app.include_router(routes.router, responses=problems.RESPONSES)
+    describe_callbacks(app.webhooks)
+    problems.install(app)
+    return app

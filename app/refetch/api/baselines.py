@@ -1,0 +1,100 @@
+"""Serving baselines, so that any number of subscribers cost the upstream one download."""
+
+import itertools
+import re
+import zlib
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, Request
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, Field
+
+from refetch.api.access import ADMIN, OWNER, TheRelay
+from refetch.api.schemas import PathName, Time
+from refetch.api.sources import SourceView, get_source
+from refetch.core.errors import ConflictError, NotFoundError
+from refetch.core.messages import baseline_files
+from refetch.relay import Relay
+from refetch.store import baselines, sources
+
+router = APIRouter(prefix="/v1/sources/{name}/baseline", tags=["Baselines"])
+
+_NDJSON = "application/x-ndjson"
+_TAKES_GZIP = re.compile(r"\bgzip\b(?!\s*;\s*q=0(\.0*)?\s*(,|$))", re.IGNORECASE)
+
+
+class BaselineFile(BaseModel):
+    resource: str
+    url: str
+    record_count: int
+
+
+class BaselineView(BaseModel):
+    generation: str
+    taken_at: Time
+    stale: bool = Field(description="A gap came after it, so replaying from it ends in `source.resync`.")
+    files: list[BaselineFile] = Field(description="Empty unless the source has `keep_rows`.")
+
+
+@router.get("", dependencies=[OWNER])
+async def get_baseline(name: PathName, relay: TheRelay) -> BaselineView:
+    source = await sources.get(relay.database, name)
+    baseline = await baselines.get(relay.database, source.baseline)
+    if baseline is None:
+        raise NotFoundError(f'"{name}" has no baseline yet. The source\'s status shows any import or error.')
+    files = baseline_files(relay.settings.url, name, baseline.generation, baseline.files)
+    return BaselineView(
+        generation=baseline.generation,
+        taken_at=baseline.started_at,
+        stale=not source.baseline_usable,
+        files=[BaselineFile(**file) for file in files],
+    )
+
+
+@router.post("", status_code=202, dependencies=[ADMIN])
+async def request_baseline(name: PathName, relay: TheRelay) -> SourceView:
+    """Imports and reconciles a new baseline now."""
+    async with sources.edit(relay.database, name) as (_, source):
+        if name not in relay.config.sources or not relay.config.sources[name].baseline.every_seconds:
+            raise ConflictError(f'"{name}" has baselines off. Set its `baseline.every_seconds`.')
+        source.baseline_requested = True
+    return await get_source(name, relay)
+
+
+@router.get(
+    "/{generation}/{resource}",
+    dependencies=[OWNER],
+    response_class=StreamingResponse,
+    responses={200: {"description": "The rows as they came, one to a line.", "content": {_NDJSON: {}}}},
+)
+async def download_baseline_file(
+    name: PathName, generation: PathName, resource: PathName, request: Request, relay: TheRelay
+) -> StreamingResponse:
+    baseline = await baselines.get(relay.database, generation)
+    if baseline is None or baseline.source != name or resource not in baseline.files:
+        raise NotFoundError(f"There is no such file, or no longer. GET /v1/sources/{name}/baseline lists the current.")
+    chunks, headers = _chunks(relay, generation, resource), {"Vary": "Accept-Encoding"}
+    if _TAKES_GZIP.search(request.headers.get("accept-encoding", "")):
+        return StreamingResponse(chunks, media_type=_NDJSON, headers={**headers, "Content-Encoding": "gzip"})
+    return StreamingResponse(_inflated(chunks), media_type=_NDJSON, headers=headers)
+
+
+async def _chunks(relay: Relay, generation: str, resource: str) -> AsyncIterator[bytes]:
+    noted_at = 0.0
+    for number in itertools.count():
+        if relay.clock() - noted_at > baselines.READER_GRACE_SECONDS / 10:
+            noted_at = relay.clock()
+            await baselines.note_reader(relay.database, generation, noted_at)
+        chunk = await baselines.read_chunk(relay.database, generation, resource, number)
+        if chunk is None:
+            break
+        yield chunk
+    if await baselines.get(relay.database, generation) is None:
+        # Breaks the connection, so that the reader can't take part of a file for all of it.
+        raise RuntimeError(f"baseline {generation} was removed during a stalled download")
+
+
+async def _inflated(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    inflater = zlib.decompressobj(wbits=31)
+    async for chunk in chunks:
+        yield inflater.decompress(chunk)

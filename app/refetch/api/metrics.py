@@ -1,0 +1,97 @@
+"""Prometheus metrics. Gauges are read from the database, so they are the same on every replica."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import get_args
+
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import disable_created_metrics, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from refetch import telemetry
+from refetch.api.access import READER, TheRelay
+from refetch.api.subscription_views import count_pending
+from refetch.core.progress import State
+from refetch.store import leases, sources, subscriptions
+from refetch.store.standings import Standing, standings
+
+router = APIRouter(tags=["Status"])
+disable_created_metrics()  # type: ignore[no-untyped-call]
+
+
+@dataclass
+class _Snapshot:
+    metrics: list[Metric]
+
+    def collect(self) -> Iterable[Metric]:
+        return self.metrics
+
+    def gauge(self, name: str, text: str, labels: str, values: Mapping[tuple[str, ...], float | None]) -> None:
+        family = GaugeMetricFamily(f"refetch_{name}", text, labels=labels.split())
+        for series, value in values.items():
+            if value is not None:
+                family.add_metric(series, value)
+        self.metrics.append(family)
+
+
+@router.get("/metrics", dependencies=[READER], response_class=PlainTextResponse)
+async def get_metrics(relay: TheRelay) -> Response:
+    known, now = await sources.get_all(relay.database), relay.clock()
+    snapshot = _Snapshot(list(telemetry.REGISTRY.collect()))
+
+    def age(time: float | None) -> float:
+        return float("inf") if time is None else max(0.0, now - time)
+
+    feeds = {(name,): source for name, source in known.items() if source.configured}
+    for name, text, values in (
+        ("failing", "1 while polls fail.", [source.state == "failing" for source in feeds.values()]),
+        (
+            "staleness_seconds",
+            "Time since `fresh_as_of`.",
+            [age(source.fresh_as_of) for source in feeds.values()],
+        ),
+        ("drift", "Differences that the feed never mentioned.", [source.drift for source in feeds.values()]),
+        (
+            "baseline_failing",
+            "1 while baseline imports fail.",
+            [source.baseline_error is not None for source in feeds.values()],
+        ),
+    ):
+        snapshot.gauge(f"source_{name}", text, "source", dict(zip(feeds, values, strict=True)))
+
+    groups: dict[str, list[Standing]] = defaultdict(list)
+    for standing in await standings(relay.database, known):
+        groups[standing.id if standing.declared else telemetry.OTHERS].append(standing)
+    counts = Counter((label, one.state) for label, group in groups.items() for one in group)
+    declared = await subscriptions.get_many(relay.database, groups.keys() - {telemetry.OTHERS}, bodies=False)
+    snapshot.gauge(
+        "subscriptions",
+        "Subscriptions in each state.",
+        "subscription state",
+        {(label, state): counts[label, state] for label in groups for state in get_args(State)},
+    )
+    snapshot.gauge(
+        "subscription_staleness_seconds",
+        "Time since `fresh_as_of`, for the stalest that is neither paused nor disabled.",
+        "subscription",
+        {
+            (label,): max((age(one.fresh_as_of) for one in group if one.state in ("active", "failing")), default=None)
+            for label, group in groups.items()
+        },
+    )
+    snapshot.gauge(
+        "subscription_backlog_changes",
+        "Changes not yet acknowledged, before merging and filtering.",
+        "subscription",
+        {(label,): sum(one.behind for one in group) for label, group in groups.items()},
+    )
+    snapshot.gauge(
+        "subscription_pending_resources",
+        "Resources not yet acknowledged, for declared subscriptions.",
+        "subscription",
+        {(one.subscription.id,): await count_pending(relay, one, known, {}) for one in declared},
+    )
+    snapshot.gauge("replicas", "Replicas that share the work.", "", {(): await leases.count_replicas(relay.database)})
+    return PlainTextResponse(generate_latest(snapshot), media_type="text/plain; version=0.0.4")

@@ -1,0 +1,101 @@
+"""Errors, as RFC 9457 problem documents."""
+
+from collections.abc import Mapping, Sequence
+from http import HTTPStatus
+from typing import Any
+
+import structlog
+from fastapi import FastAPI, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, ValidationError
+from starlette.exceptions import HTTPException
+
+from refetch.api.access import identify
+from refetch.config.file import suggest
+from refetch.core.errors import ConflictError, InvalidError, NotFoundError
+from refetch.core.redaction import printable
+from refetch.core.subscription import Spec
+from refetch.store.database import UNAVAILABLE, cause
+
+log = structlog.get_logger()
+
+MEDIA_TYPE = "application/problem+json"
+_STATUSES = {NotFoundError: 404, ConflictError: 409, InvalidError: 422}
+_MOST_ERRORS = 10
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str
+    status: int
+    detail: str
+
+
+RESPONSES: dict[int | str, dict[str, Any]] = {
+    status: {
+        "description": text,
+        "content": {MEDIA_TYPE: {"schema": {"$ref": "#/components/schemas/Problem"}}},
+    }
+    for status, text in (
+        ("4XX", "The request was refused. `detail` names the cause."),
+        ("503", "The database does not answer. Try again."),
+    )
+}
+
+
+def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
+    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=printable(detail)[:2000])
+    return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
+
+
+def install(app: FastAPI) -> None:
+    app.add_exception_handler(HTTPException, _refused)
+    app.add_exception_handler(RequestValidationError, _invalid)
+    app.add_exception_handler(ValidationError, _invalid)
+    for expected in _STATUSES:
+        app.add_exception_handler(expected, _expected)
+    for outage in UNAVAILABLE:
+        app.add_exception_handler(outage, _unavailable)
+    app.add_exception_handler(Exception, _unexpected)
+
+
+async def _refused(_: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, HTTPException)
+    detail = "The request body is larger than the limit of 1 MiB." if error.status_code == 413 else error.detail
+    return problem(error.status_code, detail, error.headers)
+
+
+async def _expected(_: Request, error: Exception) -> JSONResponse:
+    return problem(_STATUSES[type(error)], str(error))
+
+
+async def _invalid(request: Request, error: Exception) -> JSONResponse:
+    assert isinstance(error, RequestValidationError | ValidationError)
+    errors: Sequence[Any] = error.errors()
+    if errors[0]["type"] == "json_invalid":  # FastAPI parses the body before it asks who is calling
+        try:
+            await identify(request)
+        except HTTPException as refusal:
+            return await _refused(request, refusal)
+        return problem(422, f"The body is not valid JSON: {errors[0]['ctx']['error']}.")
+    # Never the input, which may hold a secret.
+    return problem(422, " ".join(map(_explain, errors[:_MOST_ERRORS])))
+
+
+def _explain(error: Mapping[str, Any]) -> str:
+    path = [str(part)[:100] for part in error["loc"] if part not in ("body", "query", "path", "[key]")]
+    text = error["msg"].removeprefix("Value error, ")
+    if error["type"] == "extra_forbidden":
+        nearest = suggest(path[-1], list(Spec.model_fields))
+        text = f"unknown field. {nearest}" if nearest.endswith("?") else "unknown field"
+    return f"{'.'.join(path) or 'body'}: {text}{'' if text.endswith('?') else '.'}"
+
+
+async def _unavailable(_: Request, error: Exception) -> JSONResponse:
+    log.error("request failed", error=cause(error))
+    return problem(503, "The relay's database does not answer. Try again.", {"Retry-After": "1"})
+
+
+async def _unexpected(_: Request, __: Exception) -> JSONResponse:
+    return problem(500, "The relay met an unexpected error, which is in its log.")

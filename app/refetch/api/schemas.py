@@ -1,0 +1,27 @@
+"""Parts that many routes share."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated, Generic, TypeVar
+
+from fastapi import Path, Query
+from pydantic import BaseModel, PlainSerializer, WithJsonSchema
+
+from refetch.core.fields import NAME_PATTERN
+from refetch.core.times import rfc3339
+
+T = TypeVar("T")
+
+Time = Annotated[float, PlainSerializer(rfc3339), WithJsonSchema({"type": "string", "format": "date-time"})]
+PathName = Annotated[str, Path(pattern=NAME_PATTERN)]
+Limit = Annotated[int, Query(ge=1, le=1000)]
+Cursor = Annotated[str | None, Query(pattern=NAME_PATTERN, description="`next_cursor` of the page before.")]
+
+
+class Page(BaseModel, Generic[T]):
+    data: list[T]
+    next_cursor: str | None
+
+
+def cut(items: Sequence[T], limit: int, cursor_of: Callable[[T], str]) -> tuple[Sequence[T], str | None]:
+    """Takes `limit + 1` items: the extra one shows that there is another page."""
+    return items[:limit], cursor_of(items[limit - 1]) if len(items) > limit else None

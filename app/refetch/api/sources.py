@@ -1,0 +1,145 @@
+"""Sources: their state, and telling the relay of changes."""
+
+from typing import Literal
+
+from fastapi import APIRouter, HTTPException, Request
+from pydantic import BaseModel, Field
+
+from refetch.api.access import ADMIN, READER, TheRelay
+from refetch.api.schemas import Page, PathName, Time
+from refetch.core.changes import Change
+from refetch.core.errors import NotFoundError
+from refetch.core.fields import Model, ResourceId, ResourceType
+from refetch.core.source import Source
+from refetch.relay import Relay
+from refetch.store import baselines, ingest, sources
+from refetch.store.baselines import Baseline
+
+router = APIRouter(prefix="/v1/sources", tags=["Sources"])
+
+
+class Recovery(BaseModel):
+    reason: str = Field(description="`cursor_expired`, or the reason of a `source.resync`.")
+    at: Time
+
+
+class Import(BaseModel):
+    phase: str = Field(description="`reading` or `reconciling`.")
+    records: int
+    started_at: Time
+
+
+class BaselineState(BaseModel):
+    generation: str | None
+    taken_at: Time | None
+    stale: bool
+    importing: Import | None
+    last_error: str | None
+
+
+class SourceView(BaseModel):
+    name: str
+    kind: str | None = Field(description="Null if the source is not in this replica's config.")
+    state: Literal["starting", "ok", "failing"]
+    fresh_as_of: Time | None
+    last_error: str | None
+    last_recovery: Recovery | None
+    events_read: int = Field(description="Feed records and webhooks that were news.")
+    head: int = Field(description="The last sequence number given to a change or a gap.")
+    drift: int | None = Field(description="Differences in the last baseline that the feed never mentioned.")
+    baseline: BaselineState | None = Field(description="Null where baselines are off.")
+
+
+class Resource(Model):
+    type: ResourceType
+    id: ResourceId
+    key: ResourceId | None = None
+    deleted: bool = False
+
+
+class Invalidations(Model):
+    resources: list[Resource] = Field(min_length=1)
+
+
+class Accepted(BaseModel):
+    accepted: int = Field(description="How many changes were stored.")
+
+
+async def source_views(relay: Relay, found: list[Source]) -> list[SourceView]:
+    staging = {baseline.source: baseline for baseline in await baselines.in_states(relay.database, "staging")}
+    return [_view(relay, source, staging.get(source.name)) for source in found]
+
+
+def _view(relay: Relay, source: Source, staging: Baseline | None) -> SourceView:
+    config = relay.config.sources.get(source.name)
+    baseline = recovery = None
+    if config and config.baseline.every_seconds:
+        baseline = BaselineState(
+            generation=source.baseline,
+            taken_at=source.baseline_at if source.baseline else None,
+            stale=source.baseline is not None and not source.baseline_usable,
+            importing=Import(**staging._asdict()) if staging else None,
+            last_error=source.baseline_error,
+        )
+    if source.recovery_reason is not None and source.recovery_at is not None:
+        recovery = Recovery(reason=source.recovery_reason, at=source.recovery_at)
+    return SourceView(
+        name=source.name,
+        kind=config.kind if config else None,
+        state=source.state,
+        fresh_as_of=source.fresh_as_of,
+        last_error=source.last_error,
+        last_recovery=recovery,
+        events_read=source.events,
+        head=source.head,
+        drift=source.drift,
+        baseline=baseline,
+    )
+
+
+@router.get("", dependencies=[READER])
+async def list_sources(relay: TheRelay) -> Page[SourceView]:
+    configured = [source for source in (await sources.get_all(relay.database)).values() if source.configured]
+    return Page(data=await source_views(relay, configured), next_cursor=None)
+
+
+@router.get("/{name}", dependencies=[READER])
+async def get_source(name: PathName, relay: TheRelay) -> SourceView:
+    return (await source_views(relay, [await sources.get(relay.database, name)]))[0]
+
+
+@router.post("/{name}/poll", status_code=202, dependencies=[ADMIN])
+async def poll_source(name: PathName, relay: TheRelay) -> SourceView:
+    """Polls now, on whichever replica holds the source. `fresh_as_of` moves when it is done."""
+    async with sources.edit(relay.database, name) as (_, source):
+        source.poll_requests += 1
+    return await get_source(name, relay)
+
+
+@router.post("/{name}/resync", status_code=202, dependencies=[ADMIN])
+async def resync_source(name: PathName, relay: TheRelay) -> SourceView:
+    """Tells every subscriber to drop all that it holds from this source."""
+    async with sources.edit(relay.database, name) as (_, source):
+        source.raise_gap("manual", relay.clock())
+    return await get_source(name, relay)
+
+
+@router.post("/{name}/invalidations", status_code=202, dependencies=[ADMIN])
+async def invalidate_resources(name: PathName, body: Invalidations, relay: TheRelay) -> Accepted:
+    """Announces these resources as if the feed had shown them. They are stored before the reply."""
+    changes = [Change(item.type, item.id, item.key, item.deleted) for item in body.resources]
+    await ingest.record_manual(relay.database, name, changes, relay.clock())
+    return Accepted(accepted=len(changes))
+
+
+@router.post("/{name}/webhook", status_code=202)
+async def receive_webhook(name: PathName, request: Request, relay: TheRelay) -> Accepted:
+    """The upstream's own webhook. It takes a signature instead of a key, and is stored before the reply."""
+    webhook = relay.webhooks.get(name)
+    if webhook is None:
+        raise NotFoundError(f'No source "{name}" takes webhooks. Set its `webhook_secret_env`.')
+    body = await request.body()
+    if not webhook.is_signed(request.headers, body, relay.clock()):
+        raise HTTPException(401, "The signature is missing, wrong, or more than 5 minutes old.")
+    changes, delivery_id = webhook.changes(body), webhook.delivery_id(request.headers)
+    return Accepted(accepted=await ingest.record_webhook(relay.database, name, delivery_id, changes, relay.clock()))

@@ -1,0 +1,96 @@
+"""A subscription as replies show it: with its standing, and without its credentials."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+from urllib.parse import urlsplit
+
+from pydantic import BaseModel, Field
+
+from refetch.api.access import Caller
+from refetch.api.schemas import Time
+from refetch.core.progress import State, freshness, state_of
+from refetch.core.redaction import MASK, mask_url
+from refetch.core.source import Source
+from refetch.core.subscription import Purge
+from refetch.relay import Relay
+from refetch.store import outbox
+from refetch.store.subscriptions import Stored
+
+
+class Standing(BaseModel):
+    id: str
+    url: str | None = Field(description=f"Parts that may be credentials are shown as `{MASK}`.")
+    target: Literal["webhook", "pull", "surrogate-keys"]
+    description: str
+    declared: bool = Field(description="Kept in the config file, so REST can't edit it.")
+    state: State
+    pending: int = Field(description="Resources not yet acknowledged. An owed resync counts as one.")
+    fresh_as_of: Time | None = Field(description="It has been told of all that its feeds showed at this time.")
+    last_error: str | None
+    failures: int = Field(description="Failed attempts at the current message.")
+    next_attempt_at: Time | None
+    delivered: int = Field(description="Messages acknowledged so far.")
+
+
+class SubscriptionView(Standing):
+    sources: list[str] | None
+    resource_types: list[str] | None
+    resource_ids: list[str] | None
+    resource_keys: list[str] | None
+    max_batch: int
+    coalesce_seconds: float
+    max_per_second: float | None
+    heartbeat_seconds: float | None
+    resync_above: int | None
+    baselines: bool
+    tags: bool
+    headers: dict[str, str] = Field(description=f"Every value is shown as `{MASK}`.")
+    purge: Purge | None
+    created_at: Time
+
+
+async def subscription_views(
+    relay: Relay, caller: Caller, found: Sequence[Stored], sources: Mapping[str, Source]
+) -> list[SubscriptionView]:
+    counts: dict[object, int] = {}
+    return [_view(stored, caller, sources, await count_pending(relay, stored, sources, counts)) for stored in found]
+
+
+async def count_pending(relay: Relay, stored: Stored, sources: Mapping[str, Source], counts: dict[object, int]) -> int:
+    """`counts` lets subscriptions at the same place share a query."""
+    total, filter = 0, stored.subscription.shape.filter
+    for name, source in sources.items():
+        position = stored.progress.position(name)
+        if not stored.subscription.spec.follows(name):
+            continue
+        if position.resync_reason(source):
+            total += 1
+            continue
+        key = (name, position.seq, position.sweep, filter)
+        if key not in counts:
+            counts[key] = await outbox.count_pending(relay.database, source, position, filter)
+        total += counts[key]
+    return total
+
+
+def _view(stored: Stored, caller: Caller, sources: Mapping[str, Source], pending: int) -> SubscriptionView:
+    subscription, progress, spec = stored.subscription, stored.progress, stored.subscription.spec
+    state = state_of(progress.mode, progress.failures)
+    url = spec.url and mask_url(spec.url)
+    if url and caller.role == "read key":  # a short token in a path can't be told from the rest of it
+        url = urlsplit(url)._replace(path="", query="", fragment="").geturl()
+    followed = [source for source in sources.values() if source.configured and spec.follows(source.name)]
+    shown = {"url": url, "headers": dict.fromkeys(spec.headers, MASK), "purge": subscription.shape.purge}
+    return SubscriptionView(
+        **dict(spec) | shown,
+        id=subscription.id,
+        declared=subscription.declared,
+        created_at=subscription.created_at,
+        state=state,
+        pending=pending,
+        fresh_as_of=freshness(progress.positions, followed),
+        last_error=progress.last_error,
+        failures=progress.failures,
+        next_attempt_at=progress.retry_at if state == "failing" and progress.retry_at else None,
+        delivered=progress.delivered,
+    )

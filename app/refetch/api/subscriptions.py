@@ -1,0 +1,140 @@
+"""Subscriptions: registering, editing and steering them."""
+
+import secrets
+from datetime import UTC, datetime
+from typing import Annotated, Self
+
+from fastapi import APIRouter, Response
+from pydantic import AfterValidator, BaseModel, Field, model_validator
+
+from refetch.api.access import ADMIN, OWNER, READER, READER_OR_OWNER, Caller, TheRelay
+from refetch.api.schemas import Cursor, Limit, Page, PathName, Time, cut
+from refetch.api.subscription_views import SubscriptionView, subscription_views
+from refetch.core.fields import Model, Name
+from refetch.core.signing import new_secret, new_token, secret_bytes
+from refetch.core.subscription import Spec
+from refetch.store import sources, subscriptions
+
+router = APIRouter(prefix="/v1/subscriptions", tags=["Subscriptions"])
+
+
+def _is_secret(secret: str) -> str:
+    secret_bytes(secret)
+    return secret
+
+
+Secret = Annotated[str, AfterValidator(_is_secret), Field(description="`whsec_` and 16 to 128 bytes in base64.")]
+Admin = Annotated[Caller, ADMIN]
+Owner = Annotated[Caller, OWNER]
+
+
+class NewSubscription(Spec):
+    id: Name | None = None
+    secret: Secret | None = None
+
+
+class SubscriptionChange(Spec):
+    """Only the fields that are sent change. Null clears a filter or a limit."""
+
+    def check_target(self) -> None:
+        """Left until the change has been laid over the subscription."""
+
+
+class Created(SubscriptionView):
+    secret: str = Field(description="Verifies callbacks. Shown only here.")
+    token: str = Field(description="Opens this subscription's own routes. Shown only here.")
+
+
+class Rotation(Model):
+    secret: Secret | None = None
+
+
+class Rotated(BaseModel):
+    secret: str
+    previous_secret_until: Time = Field(description="Callbacks carry both signatures until then.")
+
+
+class Replay(Model):
+    since: datetime | None = Field(None, description="Announce again all that the relay read since then.")
+    source: Name | None = Field(None, description="With `since`: replay this source alone.")
+    baseline: Name | None = Field(None, description="Announce again all that came after this generation.")
+
+    @model_validator(mode="after")
+    def _names_one_start(self) -> Self:
+        if (self.since is None) == (self.baseline is None):
+            raise ValueError("send either `since` or `baseline`")
+        return self
+
+
+@router.post("", status_code=201)
+async def create_subscription(body: NewSubscription, caller: Admin, relay: TheRelay, response: Response) -> Created:
+    """It starts at the present, so register first and load your data second."""
+    id, secret, token = body.id or f"sub_{secrets.token_hex(8)}", body.secret or new_secret(), new_token()
+    await relay.control.create(id, Spec.model_validate(body.model_dump(exclude={"id", "secret"})), secret, token)
+    response.headers["Location"] = f"{relay.settings.url}/v1/subscriptions/{id}"
+    response.headers["Cache-Control"] = "no-store"
+    return Created(**dict(await get_subscription(id, caller, relay)), secret=secret, token=token)
+
+
+@router.get("")
+async def list_subscriptions(
+    caller: Annotated[Caller, READER], relay: TheRelay, cursor: Cursor = None, limit: Limit = 100
+) -> Page[SubscriptionView]:
+    found = await subscriptions.page(relay.database, cursor, limit + 1)
+    page, next_cursor = cut(found, limit, lambda stored: stored.subscription.id)
+    views = await subscription_views(relay, caller, page, await sources.get_all(relay.database))
+    return Page(data=views, next_cursor=next_cursor)
+
+
+@router.get("/{id}")
+async def get_subscription(
+    id: PathName, caller: Annotated[Caller, READER_OR_OWNER], relay: TheRelay
+) -> SubscriptionView:
+    stored = await subscriptions.get(relay.database, id)
+    return (await subscription_views(relay, caller, [stored], await sources.get_all(relay.database)))[0]
+
+
+@router.patch("/{id}")
+async def change_subscription(
+    id: PathName, body: SubscriptionChange, caller: Admin, relay: TheRelay
+) -> SubscriptionView:
+    """Widening a filter sends `source.resync`, since the newly covered resources were never announced."""
+    await relay.control.change(id, body.model_dump(exclude_unset=True))
+    return await get_subscription(id, caller, relay)
+
+
+@router.delete("/{id}", status_code=204, dependencies=[ADMIN])
+async def delete_subscription(id: PathName, relay: TheRelay) -> None:
+    await subscriptions.remove(relay.database, id)
+
+
+@router.post("/{id}/pause")
+async def pause_subscription(id: PathName, caller: Owner, relay: TheRelay) -> SubscriptionView:
+    """Changes wait, merged, until `resume`."""
+    await relay.control.pause(id)
+    return await get_subscription(id, caller, relay)
+
+
+@router.post("/{id}/resume")
+async def resume_subscription(id: PathName, caller: Owner, relay: TheRelay) -> SubscriptionView:
+    """Carries on from where it stopped. A failing one is retried at once."""
+    await relay.control.resume(id)
+    return await get_subscription(id, caller, relay)
+
+
+@router.post("/{id}/replay", status_code=202)
+async def replay_subscription(id: PathName, body: Replay, caller: Owner, relay: TheRelay) -> SubscriptionView:
+    """Announces changes again, under new keys. From before the retained history, it sends `source.resync`."""
+    if body.since is not None:
+        since = body.since.replace(tzinfo=body.since.tzinfo or UTC).timestamp()
+        await relay.control.replay_since(id, since, body.source)
+    elif body.baseline is not None:
+        await relay.control.replay_baseline(id, body.baseline)
+    return await get_subscription(id, caller, relay)
+
+
+@router.post("/{id}/rotate-secret", dependencies=[ADMIN])
+async def rotate_secret(id: PathName, relay: TheRelay, response: Response, body: Rotation | None = None) -> Rotated:
+    rotated = await relay.control.rotate_secret(id, (body and body.secret) or new_secret())
+    response.headers["Cache-Control"] = "no-store"
+    return Rotated(secret=rotated.secret, previous_secret_until=rotated.previous_secret_until)

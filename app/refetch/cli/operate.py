@@ -1,0 +1,57 @@
+"""Commands that open the database."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from refetch import main
+from refetch.config.file import load_config
+from refetch.config.settings import load_settings
+from refetch.store import sources
+from refetch.store.backup import back_up
+from refetch.store.migrate import open_database
+from refetch.telemetry import configure_logging
+
+
+def serve(
+    config: Annotated[Path, typer.Option(help="The config file.")] = Path("refetch.toml"),
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535)] = 8080,
+) -> None:
+    """Migrate the database, then run the API, the pollers and the dispatcher."""
+    settings = replace(load_settings(), config_file=str(config))
+    configure_logging(settings.log_level)
+
+    async def run() -> None:
+        loaded = load_config(config)
+        with main.listen(host, port) as listener:
+            await main.serve(settings, loaded, listener, main.stop_on_signal())
+
+    main.run(run())
+
+
+def migrate(
+    restored: Annotated[
+        bool, typer.Option("--restored", help="The database came from a dump: have every subscriber resync.")
+    ] = False,
+) -> None:
+    """Bring the database to this release's schema, as `serve` also does."""
+
+    async def run() -> None:
+        database = await open_database(load_settings().database_url)
+        try:
+            if restored:
+                await sources.mark_restored(database)
+        finally:
+            await database.close()
+
+    main.run(run())
+    typer.echo("The database is up to date." + (" Subscribers will be told to resync." if restored else ""))
+
+
+def backup(file: Annotated[Path, typer.Argument(help="Where to write the copy.")]) -> None:
+    """Copy the SQLite database, even while it is being served."""
+    main.run(back_up(load_settings().database_url, file))
+    typer.echo(f"Wrote {file}. It holds signing secrets, so keep it private.")
