@@ -1,5 +1,5 @@
 """The status page and the API reference."""
 
-from fastapi import APIRouter
+from refetch.dashboard.pages import router
 
-router = APIRouter(include_in_schema=False)
+__all__ = ["router"]

@@ -1,0 +1,69 @@
+"""Serves the pages and their assets. They hold no data, so they need no key."""
+
+from html import escape
+from importlib.resources import files
+
+from fastapi import APIRouter, HTTPException, Request, Response
+from starlette.convertors import StringConvertor, register_url_convertor
+
+router = APIRouter(include_in_schema=False)
+
+_POLICY = (
+    "default-src 'none'",
+    "script-src 'self'",
+    "style-src 'self'",
+    "img-src 'self'",
+    "connect-src 'self'",
+    "base-uri 'self'",
+    "form-action 'none'",
+    "frame-ancestors 'none'",
+    "require-trusted-types-for 'script'",  # the browser itself refuses to parse a string as HTML
+    "trusted-types 'none'",
+)
+_HEADERS = {
+    "Content-Security-Policy": "; ".join(_POLICY),
+    "X-Content-Type-Options": "nosniff",
+    "X-Frame-Options": "DENY",
+    "Referrer-Policy": "no-referrer",
+    "Cache-Control": "no-cache",
+}
+_TYPES = {"js": "text/javascript", "css": "text/css", "svg": "image/svg+xml"}
+
+_FOLDER = files("refetch.dashboard")
+_STATUS = (_FOLDER / "status.html").read_text("utf-8")
+_REFERENCE = (_FOLDER / "reference.html").read_text("utf-8")
+_ASSETS = {
+    file.name: (file.read_bytes(), media_type)
+    for file in (_FOLDER / "assets").iterdir()
+    if (media_type := _TYPES.get(file.name.rpartition(".")[2]))
+}
+
+
+class _OptionalSlash(StringConvertor):
+    """Under a root path, `/prefix` is routed as the empty path, which no plain route matches."""
+
+    regex = "/?"
+
+
+register_url_convertor("optional_slash", _OptionalSlash())
+
+
+@router.api_route("{slash:optional_slash}", methods=["GET", "HEAD"])
+async def status_page(request: Request) -> Response:
+    # At `/prefix` the browser would resolve relative URLs above the prefix. A redirect can't mend that,
+    # since a proxy that strips the prefix makes `/prefix` and `/prefix/` look alike from here.
+    base = escape(request.scope.get("root_path") or ".")
+    return Response(_STATUS.replace('<base href="./">', f'<base href="{base}/">'), 200, _HEADERS, "text/html")
+
+
+@router.api_route("/docs", methods=["GET", "HEAD"])
+async def reference_page() -> Response:
+    return Response(_REFERENCE, 200, _HEADERS, "text/html")
+
+
+@router.api_route("/assets/{name}", methods=["GET", "HEAD"])
+async def asset(name: str) -> Response:
+    if name not in _ASSETS:
+        raise HTTPException(404)
+    content, media_type = _ASSETS[name]
+    return Response(content, 200, _HEADERS, media_type)
