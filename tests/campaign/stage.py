@@ -1,0 +1,126 @@
+"""A whole deployment on loopback: upstreams, a database, relay processes and subscribers."""
+
+import asyncio
+import sqlite3
+import sys
+import time
+from contextlib import AsyncExitStack, asynccontextmanager, closing
+from pathlib import Path
+
+import asyncpg
+import httpx
+
+from tests.campaign.checker import Checker, seconds
+from tests.campaign.feed import Feed
+from tests.campaign.subscribers import SUBSCRIPTIONS, Subscriber
+from tests.campaign.traps import serve
+from tests.support.process import RelayProcess, eventually
+from tests.support.servers import Postgres
+
+SOURCES = ["north", "east", "south", "west"]
+_SETTLE_SECONDS = 120
+_SOURCE = """
+[sources.{name}]
+kind = "nektir-updates"
+url = "{url}"
+poll_seconds = {poll_seconds}
+baseline.every_seconds = {baseline_seconds}
+"""
+
+
+class Stage:
+    def __init__(self, seed):
+        self.checker = Checker(SOURCES, SUBSCRIPTIONS)
+        self.feeds = [Feed(name, seed, self.checker) for name in SOURCES]
+        self.subscribers = [Subscriber(id, self.checker) for id in SUBSCRIPTIONS]
+        self.relays = []
+        self.postgres = self.database_url = self.sqlite_file = None
+
+    @asynccontextmanager
+    async def flowing(self, rate):
+        """Publishes `rate` events a second while the block runs."""
+
+        async def publish():
+            started, rounds = time.monotonic(), 0
+            while True:
+                await asyncio.sleep(0.02)
+                due = int((time.monotonic() - started) * rate / (2 * len(self.feeds)))
+                for feed in self.feeds:
+                    feed.publish(2 * (due - rounds))
+                rounds = due
+
+        async with asyncio.TaskGroup() as group:
+            task = group.create_task(publish())
+            yield
+            task.cancel()
+
+    async def caught_up(self, relay):
+        """Waits until `relay` says that every subscriber has been told of all that was published before now."""
+        now = time.time()
+
+        async def is_fresh():
+            try:
+                reply = await relay.api.get("/v1/subscriptions")
+            except httpx.TransportError:
+                return False
+            times = [each["fresh_as_of"] for each in reply.json()["data"]] if reply.is_success else [None]
+            return all(time is not None and seconds(time) > now for time in times)
+
+        try:
+            await eventually(is_fresh, _SETTLE_SECONDS, every=0.2)
+        except TimeoutError:
+            self.checker.violation("stalled", f"not caught up within {_SETTLE_SECONDS} s")
+
+    async def quiet_point(self):
+        for relay in self.relays:
+            if relay.process.poll() is not None or (await relay.api.get("/healthz")).is_error:
+                self.checker.violation("dead_worker", f"see {relay.log.name}")
+                return
+        await self.caught_up(self.relays[0])
+        self.checker.quiet_point()
+
+    async def query(self, statement):
+        if self.postgres is None:
+            with closing(sqlite3.connect(self.sqlite_file)) as connection:
+                return connection.execute(statement).fetchall()
+        connection = await asyncpg.connect(self.database_url)
+        try:
+            return [tuple(row) for row in await connection.fetch(statement)]
+        finally:
+            await connection.close()
+
+
+@asynccontextmanager
+async def open_stage(folder, database, seed, *, sabotage=None, poll_seconds=0.25, baseline_seconds=10, config=""):
+    stage = Stage(seed)
+    async with AsyncExitStack() as stack:
+        for feed in stage.feeds:
+            url = await stack.enter_async_context(serve(feed.answer))
+            config += _SOURCE.format(
+                name=feed.name, url=url, poll_seconds=poll_seconds, baseline_seconds=baseline_seconds
+            )
+        (folder / "refetch.toml").write_text(config)
+        hooks = {each.id: await stack.enter_async_context(serve(each.answer)) for each in stage.subscribers}
+
+        if database == "postgres":
+            stage.postgres = stack.enter_context(Postgres())
+            stage.database_url = stage.postgres.create_database()
+        else:
+            stage.sqlite_file = folder / "refetch.db"
+            stage.database_url = f"sqlite:///{stage.sqlite_file}"
+        launcher = [str(Path(__file__).with_name("sabotage.py")), sabotage] if sabotage else ["-m", "refetch"]
+        for _ in range(3 if stage.postgres else 1):
+            stage.relays.append(RelayProcess(folder, stage.database_url, command=[sys.executable, *launcher]))
+            stack.push_async_exit(stage.relays[-1])
+        await asyncio.gather(*(relay.start() for relay in stage.relays))
+
+        # Subscribing after each source has its first position means that no resync is owed at the start.
+        await eventually(stage.relays[0].sources_are_ok)
+        for subscriber in stage.subscribers:
+            fields = {"id": subscriber.id, "secret": subscriber.secret, **SUBSCRIPTIONS[subscriber.id]}
+            if fields.get("target") == "pull":
+                await stage.relays[0].call("POST", "/v1/subscriptions", fields)
+                stack.callback(asyncio.create_task(subscriber.pull(stage.relays)).cancel)
+            else:
+                await stage.relays[0].call("POST", "/v1/subscriptions", {**fields, "url": hooks[subscriber.id]})
+        yield stage

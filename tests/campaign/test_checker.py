@@ -1,0 +1,81 @@
+import json
+from datetime import UTC, datetime
+
+import pytest
+
+from tests.campaign.checker import Checker
+from tests.campaign.soak import compare_thirds
+
+
+def stamp(second):
+    return second and datetime.fromtimestamp(second, UTC).isoformat()
+
+
+def message(composed, *ids, type="resources.invalidated", fresh=None, reason=None):
+    resources = [{"type": "product", "id": id} for id in ids]
+    data = {"source": "shop", "resources": resources, "fresh_as_of": stamp(fresh), "reason": reason}
+    return json.dumps({"type": type, "timestamp": stamp(composed), "data": data}).encode()
+
+
+def resync(composed, reason="checkpoint_expired"):
+    return message(composed, type="source.resync", reason=reason)
+
+
+@pytest.fixture
+def checker():
+    """Owes `cache` one change, of `a` at second 10. The other two subscribers' filters leave it out."""
+    checker = Checker(["shop"], {"cache": {}, "stores": {"resource_types": ["store"]}, "far": {"sources": ["erp"]}})
+    checker.published("shop", "product", "a", 10)
+    return checker
+
+
+def verdict(checker):
+    checker.quiet_point()
+    return dict(checker.violations)
+
+
+def test_a_later_message_covers_a_change_and_may_be_repeated(checker):
+    for at in 12, 13:
+        checker.received("cache", "k", message(12, "a", fresh=11), at)
+    assert verdict(checker) == {}
+
+
+@pytest.mark.parametrize(
+    ("body", "at", "handled"),
+    [(message(11, "b"), 11, True), (message(9, "a"), 11, True), (message(11, "a"), 9, True), (message(11, "a"), 11, 0)],
+    ids=["another resource", "composed before", "arrived before", "not handled"],
+)
+def test_what_does_not_cover_a_change(checker, body, at, handled):
+    checker.received("cache", "k", body, at, handled=handled)
+    assert verdict(checker) == {"uncovered": 1}
+
+
+def test_a_retry_covers_nothing_newer_even_under_a_new_timestamp(checker):
+    checker.received("cache", "k", message(11, "a"), 11, handled=False)
+    checker.published("shop", "product", "a", 12)
+    checker.received("cache", "k", message(13, "a"), 13)
+    assert verdict(checker) == {"uncovered": 1, "two_bodies": 1}
+
+
+@pytest.mark.parametrize("type", ["resources.invalidated", "source.heartbeat"])
+def test_freshness_claimed_past_an_untold_change_is_early_even_if_it_is_told_later(checker, type):
+    checker.received("cache", "k1", message(12, type=type, fresh=9), 12)
+    checker.received("cache", "k2", message(12, type=type, fresh=11), 12)
+    checker.received("cache", "k3", message(13, "a"), 13)
+    assert verdict(checker) == {"early_freshness": 1}
+
+
+def test_a_gap_excuses_one_later_resync_with_its_reason_which_covers_only_the_past(checker):
+    checker.gap("shop", "checkpoint_expired", 11)
+    checker.received("cache", "early", resync(9), 12)
+    checker.received("cache", "other", resync(12, "retention"), 12)
+    for key in "right", "right", "second":
+        checker.received("cache", key, resync(13), 13)
+    checker.published("shop", "product", "b", 14)
+    # `stores` follows the source too, and was never told of the gap.
+    assert verdict(checker) == {"needless_resync": 3, "uncovered": 1, "silent_gap": 1}
+
+
+def test_steady_growth_is_not_level_and_a_plateau_is():
+    assert compare_thirds([10, 20, 30, 40, 50, 60]) == (35, 55, False)
+    assert compare_thirds([10, 30, 50, 52, 53, 51]) == (51, 52, True)
