@@ -1,24 +1,46 @@
-"""The `refetch` command."""
+"""The `refetch` command. Commands import the server's modules as they run, so that the others start quickly."""
 
 import sys
+from typing import Annotated
 
 import typer
 
-from refetch.cli import operate
+from refetch.cli import demo, listen, operate, output, prepare, probe, status, subscriptions
 from refetch.core.errors import SetupError
 
-app = typer.Typer(
-    help="Reads an API's change feed once, and tells your services what to fetch again.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-)
-for command in operate.serve, operate.migrate, operate.backup:
-    app.command()(command)
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+for panel, commands in {
+    "Get started": (demo.demo, prepare.init, probe.probe, prepare.check),
+    "Run the relay": (operate.serve, operate.migrate, operate.backup),
+    "Ask a running relay": (status.status, status.trace, listen.listen),
+}.items():
+    for command in commands:
+        app.command(rich_help_panel=panel)(command)
+app.add_typer(subscriptions.app, name="subscriptions", rich_help_panel="Ask a running relay")
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"refetch {version('refetch-relay')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    """Reads an API's change feed once, and tells your services what to fetch again."""
 
 
 def main() -> None:
     try:
         app(prog_name="refetch")
     except SetupError as error:
-        sys.exit(f"refetch: {error}")
+        for line in str(error).split("\n"):
+            output.note(("refetch: ", "red"), line)
+        sys.exit(1)

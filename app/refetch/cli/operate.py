@@ -6,21 +6,21 @@ from typing import Annotated
 
 import typer
 
-from refetch import main
-from refetch.config.file import load_config
-from refetch.config.settings import load_settings
-from refetch.store import sources
-from refetch.store.backup import back_up
-from refetch.store.migrate import open_database
-from refetch.telemetry import configure_logging
+from refetch.cli.options import CONFIG, ConfigFile
+from refetch.cli.output import say, working
 
 
 def serve(
-    config: Annotated[Path, typer.Option(help="The config file.")] = Path("refetch.toml"),
+    config: ConfigFile = CONFIG,
     host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8080,
 ) -> None:
     """Migrate the database, then run the API, the pollers and the dispatcher."""
+    from refetch import main
+    from refetch.config.file import load_config
+    from refetch.config.settings import load_settings
+    from refetch.telemetry import configure_logging
+
     settings = replace(load_settings(), config_file=str(config))
     configure_logging(settings.log_level)
 
@@ -38,6 +38,10 @@ def migrate(
     ] = False,
 ) -> None:
     """Bring the database to this release's schema, as `serve` also does."""
+    from refetch import main
+    from refetch.config.settings import load_settings
+    from refetch.store import sources
+    from refetch.store.migrate import open_database
 
     async def run() -> None:
         database = await open_database(load_settings().database_url)
@@ -47,11 +51,17 @@ def migrate(
         finally:
             await database.close()
 
-    main.run(run())
-    typer.echo("The database is up to date." + (" Subscribers will be told to resync." if restored else ""))
+    with working("Migrating the database"):
+        main.run(run())
+    say("The database is up to date." + (" Subscribers will be told to resync." if restored else ""))
 
 
 def backup(file: Annotated[Path, typer.Argument(help="Where to write the copy.")]) -> None:
     """Copy the SQLite database, even while it is being served."""
-    main.run(back_up(load_settings().database_url, file))
-    typer.echo(f"Wrote {file}. It holds signing secrets, so keep it private.")
+    from refetch import main
+    from refetch.config.settings import load_settings
+    from refetch.store.backup import back_up
+
+    with working(f"Copying the database to {file}"):
+        main.run(back_up(load_settings().database_url, file))
+    say(f"Wrote {file}. It holds signing secrets, so keep it private.")

@@ -1,0 +1,86 @@
+"""The relay's REST API, with each failure turned into a message that names the fix."""
+
+from collections.abc import Iterator
+from ipaddress import ip_address
+from typing import Any
+from urllib.parse import quote, urlsplit
+
+from refetch.cli.output import Json
+from refetch.core.errors import SetupError
+from refetch.core.redaction import mask_url
+
+
+class UnreachableError(SetupError):
+    """The relay did not answer, or can't for now."""
+
+
+def segment(name: str) -> str:
+    """A name as one step of a path. Dots are escaped too, or `..` would step out of it."""
+    if not name:
+        raise SetupError("an id or name is empty")
+    return quote(name, safe="", errors="replace").replace(".", "%2E")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+class Api:
+    def __init__(self) -> None:
+        import httpx
+
+        from refetch.config.settings import load_settings
+
+        settings = load_settings()
+        self.url, self.is_local = mask_url(settings.url), _is_loopback(urlsplit(settings.url).hostname or "")
+        self._variable = "REFETCH_API_KEY" if settings.api_keys else "REFETCH_READ_KEY"
+        if not (keys := settings.api_keys or settings.read_keys):
+            raise SetupError(
+                "REFETCH_API_KEY is not set. Run this in the folder that holds the relay's .env, "
+                "or set the variable (or REFETCH_READ_KEY) to the relay's key"
+            )
+        headers = {"Authorization": f"Bearer {keys[0]}"}
+        # A proxy would reach its own loopback and not ours.
+        self._http = httpx.Client(base_url=settings.url, headers=headers, timeout=30, trust_env=not self.is_local)
+
+    def call(self, method: str, path: str, body: Json | None = None, **query: Any) -> Any:
+        """The reply's JSON, or None if it has no body."""
+        import httpx
+
+        try:
+            params = {name: value for name, value in query.items() if value is not None}
+            response = self._http.request(method, f"/v1{path}", json=body, params=params)
+        except UnicodeEncodeError:
+            raise SetupError("an argument is not valid UTF-8") from None
+        except httpx.RequestError as error:
+            raise UnreachableError(
+                f"no answer from the relay at {self.url} ({str(error) or type(error).__name__}). "
+                "Start it with `refetch serve`, or set REFETCH_URL to where it runs"
+            ) from None
+        status, kind = response.status_code, response.headers.get("content-type", "")
+        if status in (202, 204) and not response.content:
+            return None
+        if response.is_success and kind.startswith("application/json"):
+            return response.json()
+        failure = UnreachableError if status in (502, 503, 504) else SetupError
+        detail = response.json().get("detail") if kind.startswith("application/problem+json") else None
+        if detail in (None, "Not Found"):
+            raise failure(f"{self.url} answered {status}, and not as a relay does. Check REFETCH_URL and its path")
+        if status == 401:
+            detail = f"the relay at {self.url} does not know the key in {self._variable}. Use the key that it runs with"
+        elif status == 403:
+            detail = f"the key in {self._variable} may not do this. Set REFETCH_API_KEY to the relay's API key"
+        raise failure(detail)
+
+    def pages(self, path: str, **query: Any) -> Iterator[Json]:
+        page = self.call("GET", path, **query)
+        yield page
+        while page["next_cursor"] is not None:
+            page = self.call("GET", path, cursor=page["next_cursor"], **query)
+            yield page
+
+    def each(self, path: str) -> Iterator[Json]:
+        return (item for page in self.pages(path, limit=100) for item in page["data"])

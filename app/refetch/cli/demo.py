@@ -1,0 +1,142 @@
+"""The demo, as a terminal shows it. Every figure is read from the relay's API or counted by a subscriber."""
+
+import asyncio
+import json
+import os
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from refetch.cli.output import Json, count, say, verbatim, working
+
+if TYPE_CHECKING:
+    from refetch.demo.stage import Stage
+
+_ROW = "{:>5}  {:>11}  {:>17}  {:>15}  {:>13}"
+_HEADER = _ROW.format("time", "events read", "healthy callbacks", "flaky callbacks", "flaky backlog")
+_LOOK_SECONDS = 0.25
+_LOOKS_A_ROW = 8
+_ROWS_A_HEADER = 12
+
+
+def demo(
+    port: Annotated[int, typer.Option(min=0, max=65535, help="For the relay and its dashboard.")] = 8080,
+    seconds: Annotated[float | None, typer.Option(min=0, help="Stop after this long.")] = None,
+) -> None:
+    """Run the real relay against a simulated upstream, with no set-up."""
+    with working("Starting"):
+        from refetch import main
+        from refetch.telemetry import configure_logging
+
+    configure_logging("error")
+    os.environ["no_proxy"] = "*"  # the upstream is on loopback
+    main.run(_Show().run(port, seconds))
+
+
+class _Show:
+    def __init__(self) -> None:
+        self._began = time.monotonic()
+        self._inbox = asyncio.Queue[tuple[str, str, Json]]()
+
+    async def run(self, port: int, seconds: float | None) -> None:
+        from refetch.demo.stage import open_stage
+        from refetch.demo.subscriber import listen_on_loopback, stop_on_hangup
+
+        stop = stop_on_hangup()
+        with listen_on_loopback(port) as listener:
+            async with open_stage(listener, self._mishap, lambda *call: self._inbox.put_nowait(call)) as stage:
+                _introduce(stage)
+                tasks = [asyncio.create_task(job) for job in (stop.wait(), self._play(stage, seconds))]
+                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+                for task in tasks:
+                    task.cancel()
+                await asyncio.wait(tasks)
+                done.pop().result()
+                await _sum_up(stage)
+        say("The temporary folder is removed. To follow your own API, run `refetch init`.")
+
+    async def _play(self, stage: "Stage", seconds: float | None) -> None:
+        stage.scenario.change_one_price()
+        _show_callback(*await self._inbox.get())
+        self._began = time.monotonic()
+        scenario = [asyncio.create_task(job) for job in (stage.scenario.edit(), stage.scenario.misbehave())]
+        try:
+            before, looks = await stage.status(), 0
+            while seconds is None or time.monotonic() - self._began < seconds:
+                if looks % (_LOOKS_A_ROW * _ROWS_A_HEADER) == 0:
+                    say((_HEADER, "bold"))
+                await asyncio.sleep(_LOOK_SECONDS)
+                status, looks = await stage.status(), looks + 1
+                for news in (*_differences(before, status), *self._resyncs()):
+                    say((f"{self._clock():>5}  ", "dim"), (news, "cyan"))
+                if looks % _LOOKS_A_ROW == 2:
+                    callbacks = (subscriber.callbacks for subscriber in stage.subscribers.values())
+                    figures = status["sources"][0]["events_read"], *callbacks, _standing(status, "flaky")["pending"]
+                    say(_ROW.format(self._clock(), *(f"{figure:,}" for figure in figures)))
+                before = status
+        finally:
+            for task in scenario:
+                task.cancel()
+
+    def _clock(self) -> str:
+        return "{}:{:02d}".format(*divmod(round(time.monotonic() - self._began), 60))
+
+    def _mishap(self, what: str) -> None:
+        say((f"{self._clock():>5}  ", "dim"), (what, "yellow"))
+
+    def _resyncs(self) -> Iterator[str]:
+        while not self._inbox.empty():
+            name, _, message = self._inbox.get_nowait()
+            if message["type"] == "source.resync":
+                yield f"{name}: got source.resync ({message['data']['reason']})"
+
+
+def _introduce(stage: "Stage") -> None:
+    size = f"{len(stage.scenario.products)} products in {len(stage.scenario.stores)} stores"
+    say(("The real relay", "bold"), f" is following a simulated catalogue of {size},")
+    say("for one healthy and one flaky subscriber. Ctrl-C stops it.")
+    say()
+    verbatim("Dashboard  ", (f"{stage.url}/#key={stage.key}", "underline"))
+    say("Commands   work in another terminal, after:")
+    verbatim(f"  export REFETCH_URL={stage.url} REFETCH_API_KEY={stage.key}")
+    say()
+
+
+def _show_callback(name: str, key: str, message: Json) -> None:
+    say(("One price changed.", "bold"), f" The {name} subscriber got this, and verified its signature:")
+    say((f"webhook-id: {key}", "dim"), indent=2)
+    for field, value in {"type": message["type"], **message["data"]}.items():
+        say((f"{field}: ", "dim"), json.dumps(value), indent=2)
+    say()
+    say(("Now edits come in bursts,", "bold"), " and the relay merges them. Running totals:")
+
+
+def _standing(status: Json, id: str) -> Json:
+    """The dashboard can delete a subscription while the demo runs."""
+    found = (one for one in status["subscriptions"]["worst"] if one["id"] == id)
+    return next(found, {"state": "deleted", "pending": 0})
+
+
+def _differences(before: Json, after: Json) -> Iterator[str]:
+    was, source = before["sources"][0], after["sources"][0]
+    if source["state"] != was["state"]:
+        cause = (source["last_error"] or "").partition(". ")[0]
+        yield (f"relay: {cause}; keeping the position" if cause else "relay: the feed answers again; carrying on")
+    if (recovery := source["last_recovery"]) != was["last_recovery"]:
+        remedy = "reading again from the checkpoint" if recovery["reason"] == "cursor_expired" else "sending a resync"
+        yield f"relay: {recovery['reason']}; {remedy}"
+    for id in "healthy", "flaky":
+        state = _standing(after, id)["state"]
+        if state != _standing(before, id)["state"]:
+            yield f"relay: {id} is {state}" + ("; retrying, and merging its backlog" if state == "failing" else "")
+
+
+async def _sum_up(stage: "Stage") -> None:
+    events = (await stage.status())["sources"][0]["events_read"]
+    say()
+    say((f"The relay read {count(events, 'event')}.", "bold"))
+    for name, subscriber in stage.subscribers.items():
+        callbacks, resources = count(subscriber.callbacks, "callback"), count(subscriber.resources, "resource")
+        say(f"The {name} subscriber verified {callbacks}, naming {resources}.")

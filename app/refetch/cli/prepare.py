@@ -1,0 +1,124 @@
+"""Writing a first config, and checking one."""
+
+import os
+import secrets
+from collections.abc import Iterator
+from pathlib import Path
+
+from refetch.cli.options import CONFIG, AsJson, ConfigFile
+from refetch.cli.output import Json, count, print_json, say, table
+from refetch.core.errors import SetupError
+from refetch.core.redaction import mask_url
+
+_CONFIG = """\
+# Each [sources.NAME] table is one feed. Uncomment the nearest example, set its
+# url, and run `refetch probe NAME`, which suggests any other lines it needs.
+# Secrets go in .env. A key that ends in _env names the variable.
+
+# Any list endpoint that can filter by the time of the last change.
+# [sources.customers]
+# kind = "timestamp"
+# url = "https://erp.example.com/v1/customers"
+# bearer_token_env = "ERP_KEY"
+
+# A Kinto collection. KINTO_LOGIN holds user:password.
+# [sources.articles]
+# kind = "kinto"
+# url = "http://127.0.0.1:8888/v1/buckets/blog/collections/articles/records"
+# basic_auth_env = "KINTO_LOGIN"
+
+# Nektir's update stream. The url is the API's base.
+# [sources.catalog]
+# kind = "nektir-updates"
+# url = "https://api.example.com"
+# poll_seconds = 5
+"""
+
+_ENV = """\
+# Secrets and settings for Refetch. Keep this file out of git.
+REFETCH_API_KEY={key}
+
+# Callbacks go to public addresses only. For subscribers on this machine or on
+# a private network, list their networks here, with commas between.
+# REFETCH_ALLOW_NETWORKS=127.0.0.0/8
+
+# Where the other commands find the relay, if not here.
+# REFETCH_URL=http://127.0.0.1:8080
+"""
+
+
+def init() -> None:
+    """Write a commented refetch.toml, and a .env with a new API key."""
+    from refetch.config.settings import load_settings
+
+    key = secrets.token_hex(24)
+    _write_new(CONFIG, _CONFIG, 0o666, "with example sources to uncomment")
+    wrote = _write_new(Path(".env"), _ENV.format(key=key), 0o600, "with a new API key. Keep it out of git")
+    if not wrote and not load_settings().api_keys:
+        say("It has no API key, which `serve` needs. Add this line to it:")
+        say(f"REFETCH_API_KEY={key}", indent=2)
+    say()
+    say(("Next", "bold"))
+    steps = {
+        "1. Edit refetch.toml": "Uncomment a source and set its url",
+        "2. refetch probe NAME": "See what the relay finds in that feed",
+        "3. refetch serve": "Run the relay",
+        "4. refetch listen": "Watch callbacks, in a second terminal",
+    }
+    table(["", ""], steps.items())
+
+
+def _write_new(path: Path, text: str, mode: int, holding: str) -> bool:
+    try:
+        with open(path, "x", encoding="utf-8", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(text)
+    except FileExistsError:
+        say(f"Kept {path}, which was there already.")
+        return False
+    except OSError as error:
+        raise SetupError(f"{path}: can't be written: {error.strerror}. Run this in a folder of your own") from None
+    say(f"Wrote {path}, {holding}.")
+    return True
+
+
+def check(config: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
+    """Validate the config file. Needs no secrets and no network."""
+    from refetch.config.file import load_config
+
+    loaded = load_config(config)
+    sources: list[Json] = [
+        {"name": name, "kind": source.kind, "url": mask_url(source.endpoint)} for name, source in loaded.sources.items()
+    ]
+    subscriptions: list[Json] = [
+        {"id": id, "target": spec.target, "url": spec.url and mask_url(spec.url), "sources": spec.sources}
+        for id, spec in loaded.subscriptions.items()
+    ]
+    variables = {"REFETCH_API_KEY": ["the REST API"]}
+    for group, tables in (("sources", loaded.sources), ("subscriptions", loaded.subscriptions)):
+        for name, model in tables.items():
+            for variable, place in _variables(model.model_dump(), f"{group}.{name}"):
+                variables.setdefault(variable, []).append(place)
+    if as_json:
+        print_json({"file": str(config), "sources": sources, "subscriptions": subscriptions, "variables": variables})
+        return
+
+    holds = f"{count(len(sources), 'source')} and {count(len(subscriptions), 'subscription')}"
+    say((f"{config} is valid", "green"), f", with {holds}.")
+    if sources:
+        say()
+        table(["Source", "Kind", "Feed"], (list(source.values()) for source in sources))
+    if subscriptions:
+        say()
+        rows = ([one["id"], ", ".join(one["sources"] or ["all"]), one["url"] or "pull"] for one in subscriptions)
+        table(["Subscription", "Sources", "Sent to"], rows)
+    say()
+    table(["`serve` needs", "For"], ([variable, ", ".join(places)] for variable, places in variables.items()))
+
+
+def _variables(settings: Json, place: str) -> Iterator[tuple[str, str]]:
+    for key, value in settings.items():
+        if key == "oauth" and value:
+            yield from _variables(value, f"{place}.oauth")
+        elif key.endswith("_env") and value:
+            for variable in value.values() if isinstance(value, dict) else [value]:
+                yield variable, f"{place}.{key}"

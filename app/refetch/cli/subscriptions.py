@@ -1,0 +1,262 @@
+"""`refetch subscriptions`: the REST routes of the same names."""
+
+import json
+from itertools import islice
+from typing import Annotated, Any
+
+import typer
+
+from refetch.cli.client import Api, segment
+from refetch.cli.options import AsJson, parse_since
+from refetch.cli.output import Json, Part, count, print_json, relative, say, state, table, verbatim, working
+from refetch.core.errors import SetupError
+from refetch.core.times import format_time
+
+app = typer.Typer(help="List, create and steer subscriptions. Alone, it lists them.")
+
+Id = Annotated[str, typer.Argument(help="The subscription's id.")]
+Sources = Annotated[list[str] | None, typer.Option("--source", help="Follow only this source. Repeatable.")]
+Types = Annotated[list[str] | None, typer.Option("--type", help="Only this resource type. Repeatable.")]
+Headers = Annotated[
+    list[str] | None, typer.Option("--header", metavar="NAME:VALUE", help="Send with each callback. Repeatable.")
+]
+Target = Annotated[str | None, typer.Option(help="webhook, pull or surrogate-keys.")]
+Description = Annotated[str | None, typer.Option(help="A note on what it is for.")]
+Secret = Annotated[str | None, typer.Option(help="A whsec_ secret of your own. By default the relay makes one.")]
+Others = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="FIELD=JSON", help="Any other field, as in max_batch=500 or sources=null."),
+]
+
+
+def _call(method: str, id: str, action: str = "", body: Json | None = None) -> Any:
+    with working("Asking the relay"):
+        return Api().call(method, f"/subscriptions/{segment(id)}{action}", body)
+
+
+def _body(headers: list[str] | None, others: list[str] | None, **named: object) -> Json:
+    body: Json = {field: value for field, value in named.items() if value is not None}
+    for header in headers or ():
+        name, colon, value = header.partition(":")
+        if not colon:
+            raise SetupError('--header: write the name, a colon and the value, as in "X-Team: search"')
+        body.setdefault("headers", {})[name.strip()] = value.strip()
+    for other in others or ():
+        field, equals, value = other.partition("=")
+        if not equals:
+            raise SetupError("--set: write FIELD=VALUE, as in max_batch=500")
+        try:
+            body[field] = json.loads(value, parse_constant=str)
+        except ValueError:
+            body[field] = value  # text needs no quotes
+    return body
+
+
+def _report(reply: object, as_json: bool, *sentence: Part) -> None:
+    if as_json:
+        print_json(reply)
+    else:
+        say(*sentence)
+
+
+def show_standings(found: list[Json]) -> None:
+    if not found:
+        say("No subscriptions. Try `refetch listen`, or `refetch subscriptions create URL`.")
+        return
+    rows = (
+        [one["id"], state(one["state"]), relative(one["fresh_as_of"]), f"{one['pending']:,}", one["url"] or "pull"]
+        for one in found
+    )
+    table(["Subscription", "State", "Fresh as of", ">Pending", "Sent to"], rows)
+    # Under the table and not in it, where a narrow terminal would squeeze them.
+    for one in found:
+        if one["last_error"]:
+            retry = f" (next try {relative(one['next_attempt_at'])})" if one["next_attempt_at"] else ""
+            say((f"{one['id']}: ", "bold"), (one["last_error"], "red"), retry, indent=2)
+
+
+@app.callback(invoke_without_command=True)
+def _alone(context: typer.Context, as_json: AsJson = False) -> None:
+    if context.invoked_subcommand is None:
+        list_all(as_json)
+    elif as_json:
+        context.default_map = {context.invoked_subcommand: {"as_json": True}}
+
+
+@app.command("list")
+def list_all(as_json: AsJson = False) -> None:
+    """List every subscription."""
+    with working("Listing subscriptions"):
+        found = list(Api().each("/subscriptions"))
+    if as_json:
+        print_json({"data": found, "next_cursor": None})
+    else:
+        show_standings(found)
+
+
+@app.command()
+def show(id: Id, as_json: AsJson = False) -> None:
+    """Show one subscription's state and settings."""
+    found = _call("GET", id)
+    if as_json:
+        print_json(found)
+        return
+    shown = {field: value for field, value in found.items() if value not in (None, "", {}) or field == "sources"}
+    table(["", ""], ([(field, "bold"), _cell(field, value)] for field, value in shown.items()))
+
+
+def _cell(field: str, value: Any) -> Part:
+    if field == "state":
+        return state(value)
+    if field.endswith(("_at", "_as_of")):
+        return f"{relative(value)} ({value})"
+    if isinstance(value, list):
+        return ", ".join(value[:20]) + (f" and {len(value) - 20:,} more" if len(value) > 20 else "")
+    return "all" if value is None else value if isinstance(value, str) else json.dumps(value)
+
+
+@app.command()
+def create(
+    url: Annotated[str | None, typer.Argument(help="Where callbacks go. Leave out with --target pull.")] = None,
+    id: Annotated[str | None, typer.Option(help="An id of your own.")] = None,
+    sources: Sources = None,
+    types: Types = None,
+    target: Target = None,
+    headers: Headers = None,
+    description: Description = None,
+    secret: Secret = None,
+    others: Others = None,
+    as_json: AsJson = False,
+) -> None:
+    """Register a subscriber, and print its secret and token."""
+    body = _body(headers, others, url=url, sources=sources, resource_types=types, target=target)
+    body |= _body(None, None, id=id, secret=secret, description=description)
+    if body.get("url") is None and body.get("target") != "pull":
+        raise SetupError("give the URL that callbacks go to, or pass --target pull")
+    with working("Asking the relay"):
+        made = Api().call("POST", "/subscriptions", body)
+    _report(made, as_json, "Created ", (made["id"], "bold"), ". Save these now, as they are shown only once:")
+    if not as_json:
+        verbatim(f"  secret  {made['secret']}")
+        verbatim(f"  token   {made['token']}")
+        say("The secret verifies callbacks. The token opens this subscription's own routes.")
+        verbatim(f"Try it: refetch subscriptions test {made['id']}")
+
+
+@app.command()
+def update(
+    id: Id,
+    url: Annotated[str | None, typer.Option(help="Where callbacks go.")] = None,
+    sources: Sources = None,
+    types: Types = None,
+    target: Target = None,
+    headers: Headers = None,
+    description: Description = None,
+    others: Others = None,
+    as_json: AsJson = False,
+) -> None:
+    """Replace the fields that are given. Widening a filter sends a resync."""
+    body = _body(
+        headers, others, url=url, sources=sources, resource_types=types, target=target, description=description
+    )
+    if not body:
+        raise SetupError("there is nothing to change. Pass an option, such as --url URL or --set max_batch=500")
+    _report(_call("PATCH", id, body=body), as_json, f"Updated {', '.join(body)} of {id}.")
+
+
+@app.command()
+def delete(id: Id, as_json: AsJson = False) -> None:
+    """Remove a subscription, and its position, for good."""
+    _call("DELETE", id)
+    _report({"id": id, "deleted": True}, as_json, f"Deleted {id}.")
+
+
+@app.command()
+def pause(id: Id, as_json: AsJson = False) -> None:
+    """Stop callbacks. Changes wait, merged, until `resume`."""
+    _report(_call("POST", id, "/pause"), as_json, f"Paused {id}. Changes wait until you resume it.")
+
+
+@app.command()
+def resume(id: Id, as_json: AsJson = False) -> None:
+    """Carry on from where it stopped, or retry a failing one at once."""
+    found = _call("POST", id, "/resume")
+    _report(found, as_json, f"Resumed {id}, with {count(found['pending'], 'resource')} pending.")
+
+
+@app.command()
+def replay(
+    id: Id,
+    since: Annotated[str | None, typer.Option(metavar="TIME", help="A time, or an age such as 2h.")] = None,
+    source: Annotated[str | None, typer.Option(help="With --since: this source alone.")] = None,
+    baseline: Annotated[str | None, typer.Option(metavar="GENERATION", help="From this baseline on.")] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Announce past changes again."""
+    if (since is None) == (baseline is None):
+        raise SetupError("say where to replay from, with either --since (such as --since 2h) or --baseline")
+    time = None if since is None else format_time(parse_since(since))
+    found = _call("POST", id, "/replay", {"since": time, "source": source, "baseline": baseline})
+    start = time or f"baseline {baseline}"
+    _report(found, as_json, f"Replaying {id} from {start}, with {count(found['pending'], 'resource')} pending.")
+
+
+@app.command()
+def test(id: Id, as_json: AsJson = False) -> None:
+    """Send a test callback now. The status is 1 if it is not delivered."""
+    attempt = _call("POST", id, "/test")
+    if attempt is None:
+        _report({"queued": True}, as_json, f"Queued a subscription.test for {id} to pull.")
+    elif attempt["delivered"]:
+        _report(attempt, as_json, ("Delivered", "green"), f": {attempt['status']} in {_took(attempt)}.")
+    else:
+        _report(attempt, as_json, ("Failed", "red"), f": {_failure(attempt)}")
+        raise typer.Exit(1)
+
+
+@app.command("rotate-secret")
+def rotate_secret(id: Id, secret: Secret = None, as_json: AsJson = False) -> None:
+    """Change the signing secret. For 24 hours callbacks carry both signatures."""
+    rotated = _call("POST", id, "/rotate-secret", {"secret": secret})
+    until = relative(rotated["previous_secret_until"])
+    _report(rotated, as_json, f"The old secret stops signing {until}. Save the new one, shown only once:")
+    if not as_json:
+        verbatim(f"  secret  {rotated['secret']}")
+
+
+@app.command()
+def deliveries(
+    id: Id,
+    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many attempts to show.")] = 20,
+    as_json: AsJson = False,
+) -> None:
+    """Show recent attempts, newest first."""
+    with working("Listing attempts"):
+        attempts = list(islice(Api().each(f"/subscriptions/{segment(id)}/deliveries"), limit))
+    if as_json or not attempts:
+        _report({"data": attempts}, as_json, f"Nothing has been sent to {id} lately.")
+        return
+    table(["When", "Message", ">Resources", "Result", ">Took", "Key"], map(_attempt_row, attempts))
+    failures: dict[str, list[Json]] = {}
+    for attempt in attempts:
+        if not attempt["delivered"]:
+            failures.setdefault(_failure(attempt), []).append(attempt)
+    for failure, alike in failures.items():
+        when = f"{count(len(alike), 'failure')}, last {relative(alike[0]['at'])}: "
+        say((when, "bold"), (failure, "red"), indent=2)
+
+
+def _attempt_row(attempt: Json) -> list[Part]:
+    result = str(attempt["status"] or ("pulled" if attempt["delivered"] else "no answer"))
+    colored = (result, "green" if attempt["delivered"] else "red")
+    size = f"{attempt['resources'] or '-'}"
+    return [relative(attempt["at"]), attempt["type"], size, colored, _took(attempt), attempt["key"][:10]]
+
+
+def _took(attempt: Json) -> str:
+    return f"{attempt['duration'] * 1000:,.0f} ms"
+
+
+def _failure(attempt: Json) -> str:
+    error, reply = attempt["error"], " ".join(attempt["reply"].split())[:300]
+    return f"{error}. Its reply: {reply}" if reply and reply[:40] not in error else str(error)

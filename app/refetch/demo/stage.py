@@ -1,0 +1,89 @@
+"""The real relay, the simulated upstream and two subscribers, each on a loopback port of its own."""
+
+import asyncio
+import secrets
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass
+from functools import partial
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import httpx
+
+from refetch import main
+from refetch.config.file import parse_config
+from refetch.config.settings import settings_from
+from refetch.core.signing import new_secret
+from refetch.demo.scenario import Scenario
+from refetch.demo.subscriber import Subscriber, listen_on_loopback
+
+
+@dataclass
+class Stage:
+    url: str
+    key: str
+    api: httpx.AsyncClient
+    scenario: Scenario
+    subscribers: dict[str, Subscriber]
+
+    async def status(self) -> Any:
+        return (await self.api.get("/v1/status")).raise_for_status().json()
+
+
+@asynccontextmanager
+async def open_stage(
+    listener: socket.socket, tell: Callable[[str], object], received: Callable[[str, str, dict[str, Any]], object]
+) -> AsyncIterator[Stage]:
+    """Yields once the feed is followed and both subscribers are registered. `received` gets name, key and message."""
+    async with AsyncExitStack() as stack:
+        folder = stack.enter_context(TemporaryDirectory(prefix="refetch-demo-"))
+        subscribers = {name: Subscriber(new_secret(), partial(received, name), tell) for name in ("healthy", "flaky")}
+        hooks = {
+            name: await stack.enter_async_context(subscriber.serving(stack.enter_context(listen_on_loopback(0))))
+            for name, subscriber in subscribers.items()
+        }
+        scenario = Scenario(subscribers["flaky"], tell)
+        upstream = await stack.enter_async_context(_serving(scenario.nektir.app))
+
+        url, key = _url(listener), secrets.token_hex(12)
+        environment = {
+            "REFETCH_API_KEY": key,
+            "REFETCH_URL": url,
+            "REFETCH_DATABASE_URL": f"sqlite:///{folder}/refetch.db",
+            "REFETCH_ALLOW_NETWORKS": "127.0.0.0/8",
+        }
+        config = parse_config(
+            {"sources": {"catalog": {"kind": "nektir-updates", "url": upstream, "poll_seconds": 0.5}}}
+        )
+        stop = asyncio.Event()
+        relay = asyncio.create_task(main.serve(settings_from(environment), config, listener, stop))
+        stack.push_async_callback(asyncio.gather, relay)
+        stack.callback(stop.set)
+
+        api = httpx.AsyncClient(base_url=url, headers={"Authorization": f"Bearer {key}"}, timeout=30, trust_env=False)
+        stage = Stage(url, key, await stack.enter_async_context(api), scenario, subscribers)
+        # Subscribing any sooner would make the first callback a `source_started` resync.
+        while (await stage.status())["sources"][0]["state"] == "starting":
+            await asyncio.sleep(0.05)
+        for name, subscriber in subscribers.items():
+            body = {"id": name, "url": hooks[name], "secret": subscriber.secret}
+            (await api.post("/v1/subscriptions", json=body)).raise_for_status()
+        yield stage
+
+
+@asynccontextmanager
+async def _serving(app: object) -> AsyncIterator[str]:
+    with listen_on_loopback(0) as listener:
+        server = main.Server(app)
+        serving = asyncio.create_task(server.serve([listener]))
+        try:
+            yield _url(listener)
+        finally:
+            server.should_exit = True
+            await serving
+
+
+def _url(listener: socket.socket) -> str:
+    return f"http://127.0.0.1:{listener.getsockname()[1]}"
