@@ -1,0 +1,1 @@
+"""Real relays, measured from outside. Run it with scripts/benchmark."""

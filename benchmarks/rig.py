@@ -1,0 +1,107 @@
+"""What a scenario works with: relays on a new database, with their feeds and subscribers."""
+
+import asyncio
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+from contextlib import AsyncExitStack, asynccontextmanager
+from itertools import count
+from pathlib import Path
+
+from benchmarks.sink import SECRET, Sink
+from benchmarks.upstream import serve_feeds
+from tests.support.process import RelayProcess, eventually
+
+_TROUBLE = re.compile(r'"level":"(warning|error|critical)"|^Traceback')
+_profiles = count(1)
+
+
+class Bench:
+    """One scenario's options and its way to report. `database` is None for work that has no relay in it."""
+
+    def __init__(self, options, database, postgres, figures):
+        self.database, self.postgres = database, postgres
+        self.runs, self.scale, self.profile = range(options.runs), options.scale, options.profile
+        self._figures = figures
+
+    def scaled(self, size):
+        return max(1, round(size * self.scale))
+
+    def record(self, **figures):
+        for name, value in figures.items():
+            self._figures.setdefault((name, self.database), []).append(value)
+
+    @asynccontextmanager
+    async def rig(self, *, sources=1, poll_seconds=5, baselines=False):
+        async with AsyncExitStack() as stack:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="refetch-benchmark-")))
+            feeds = await stack.enter_async_context(serve_feeds(sources))
+            (folder / "refetch.toml").write_text(
+                "".join(
+                    f'[sources.s{number}]\nkind = "nektir-updates"\nurl = "{feed.url}"\n'
+                    f"poll_seconds = {poll_seconds}\nbaseline.every_seconds = {86400 * baselines}\n"
+                    for number, feed in enumerate(feeds)
+                )
+            )
+            url = self.postgres.create_database() if self.database == "postgres" else f"sqlite:///{folder}/refetch.db"
+            rig = Rig(folder, url, feeds, await stack.enter_async_context(Sink()), stack, self.profile)
+            await rig.start_relay()
+            await eventually(rig.relay.sources_are_ok)
+            yield rig
+
+
+class Rig:
+    def __init__(self, folder, database_url, feeds, sink, stack, profile):
+        self.folder, self.database_url, self.feeds, self.feed, self.sink = folder, database_url, feeds, feeds[0], sink
+        self._stack, self._profile = stack, profile
+
+    async def start_relay(self):
+        """Starts one more process, which is `relay` from then on."""
+        relay = self.relay = await self._stack.enter_async_context(RelayProcess(self.folder, self.database_url))
+        self._stack.callback(_show_trouble, relay.log)
+        if self._profile:
+            file = self._profile.with_stem(f"{self._profile.stem}-{next(_profiles)}")
+            options = ["--nonblocking", "--format", "flamegraph" if file.suffix == ".svg" else "raw", "--output", file]
+            command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(relay.process.pid), *options]
+            spy = self._stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
+            self._stack.callback(spy.send_signal, signal.SIGINT)
+        return relay
+
+    async def restart(self):
+        """A new process, so that its peak memory is that of the work to come."""
+        await self.relay.terminate()
+        await self.start_relay()
+
+    async def subscribe(self, number, prefix="sub", *, paused=False, **fields):
+        names = [f"{prefix}{index}" for index in range(number)]
+
+        async def create(share):
+            for name in share:
+                body = {"id": name, "url": f"{self.sink.url}/{name}", "secret": SECRET, **fields}
+                await self.relay.call("POST", "/v1/subscriptions", body)
+                if paused:
+                    await self.relay.call("POST", f"/v1/subscriptions/{name}/pause")
+
+        await asyncio.gather(*(create(names[start::4]) for start in range(4)))
+        return names
+
+    async def source(self):
+        return await self.relay.call("GET", "/v1/sources/s0")
+
+    async def publish(self, number):
+        """Publishes events, and asks for a poll."""
+        changes = self.feed.publish(number)
+        await self.relay.call("POST", "/v1/sources/s0/poll")
+        return changes
+
+    def peak_megabytes(self):
+        status = Path(f"/proc/{self.relay.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+def _show_trouble(log):
+    lines = [line for line in log.read_text().splitlines() if _TROUBLE.search(line)]
+    if lines:
+        print(f"  a relay logged {len(lines):,} warnings or errors, first: {lines[0][:300]}", flush=True)

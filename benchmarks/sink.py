@@ -1,0 +1,104 @@
+"""Every subscriber at once. It answers 204 and keeps the request, and checks it once the clock has stopped."""
+
+import asyncio
+import re
+import time
+from collections import defaultdict
+
+import orjson
+
+from refetch.core.signing import secret_bytes, verify
+
+SECRET = "whsec_" + "benchmark0" * 4
+_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+_SIGNED = re.compile(r"\r\n(webhook-[a-z]+): *([^\r]*)", re.IGNORECASE)
+
+
+class CheckError(Exception):
+    """The work was not done, so there is no figure to report."""
+
+
+def check(condition, problem):
+    if not condition:
+        raise CheckError(problem)
+
+
+class _Connection(asyncio.Protocol):
+    def __init__(self, sink):
+        self._sink, self._data = sink, b""
+
+    def connection_made(self, transport):
+        self._transport = transport
+
+    def data_received(self, data):
+        data = self._data = self._data + data
+        split = data.find(b"\r\n\r\n")
+        if split < 0 or len(data) < split + 4 + int(_LENGTH.search(data, 0, split)[1]):
+            return
+        self._data = b""  # no client here sends a request before the last is answered
+        if self._sink.hanging and data.startswith(b"POST /hang"):
+            self._sink.held.append(self._transport)
+        else:
+            self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+            self._sink.keep(data[:split], data[split + 4 :])
+
+
+class Sink:
+    """A subscriber is a path. Those whose names start with `hang` get no answer while `hanging` is set."""
+
+    async def __aenter__(self):
+        self.hanging, self.held = False, []
+        self.clear()
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(lambda: _Connection(self), "127.0.0.1", backlog=16384)
+        self.url = f"http://127.0.0.1:{self._server.sockets[0].getsockname()[1]}"
+        return self
+
+    async def __aexit__(self, *_):
+        self.release()
+        self._server.close()
+
+    def clear(self):
+        self.arrivals = defaultdict(dict)  # subscriber: change: when it was first acknowledged
+        self._requests, self._bodies, self._changes, self._keys, self._mentions = [], {}, {}, {}, 0
+
+    def release(self):
+        self.hanging = False
+        while self.held:
+            self.held.pop().close()
+
+    def keep(self, head, body):
+        body, mentions = self._bodies.get(body) or self._bodies.setdefault(body, (body, body.count(b'"deleted"')))
+        self._mentions += mentions
+        self._requests.append((time.monotonic(), head, body))
+
+    async def delivered(self, subscribers, changes, seconds=120):
+        """Waits until every subscriber has every change, and returns when the last was acknowledged."""
+        deadline, wanted = time.monotonic() + seconds, set(changes)
+        while self._mentions < len(subscribers) * len(wanted) and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+        while True:
+            self._check_requests()
+            missing = sum(len(wanted - self.arrivals[name].keys()) for name in subscribers)
+            if not missing:
+                return max(max(map(self.arrivals[name].get, wanted)) for name in subscribers)
+            check(time.monotonic() < deadline, f"{missing:,} invalidations had not arrived after {seconds} s")
+            await asyncio.sleep(0.1)
+
+    def _check_requests(self):
+        requests, self._requests, secret = self._requests, [], secret_bytes(SECRET)
+        for at, head, body in requests:
+            text = head.decode()
+            headers = {name.lower(): value for name, value in _SIGNED.findall(text)}
+            check(verify(secret, headers, body, time.time() - time.monotonic() + at), "a signature is wrong")
+            key = headers["webhook-id"]
+            check(self._keys.setdefault(key, body) == body, f"the key {key} has two bodies")
+            if body not in self._changes:
+                message = orjson.loads(body)
+                check(message["type"] == "resources.invalidated", f"an unexpected message: {body[:300]}")
+                self._changes[body] = [
+                    f"{one['type']}/{one['id']}{' deleted' * one['deleted']}" for one in message["data"]["resources"]
+                ]
+            arrivals = self.arrivals[text.split(" ", 2)[1][1:]]
+            for change in self._changes[body]:
+                arrivals.setdefault(change, at)

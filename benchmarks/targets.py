@@ -1,0 +1,72 @@
+"""Every figure, in the table's order, with its target. A bound may depend on the medians of other figures."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+
+class Figure(NamedTuple):
+    label: str
+    unit: str
+    relation: str = ""
+    bound: Callable | None = None
+    reason: str = ""
+
+
+def _near(name, margin):
+    return "≤", lambda median: max(2 * median(name), median(name) + margin), f"twice the row above, or {margin} ms more"
+
+
+RATE = "invalidations/s"
+FIGURES = {
+    "fanout": Figure(
+        "20,000 events to 50 subscribers, batches of 100", RATE,
+        "≥", lambda median: 20 * max(median("celery"), median("pgqueuer")), "20 times the faster peer",
+    ),
+    "unbatched": Figure(
+        "2,000 events to 50 subscribers, batches of 1", RATE,
+        "≥", lambda median: max(median("celery"), median("httpx") / 2), "Celery, and half the bare client",
+    ),
+    "celery": Figure("Celery with Redis, 200 events to 50 subscribers", RATE),
+    "pgqueuer": Figure("PgQueuer, 500 events to 50 subscribers", RATE),
+    "httpx": Figure("Bare client (httpx over aiohttp), batches of 1", RATE),
+    "aiohttp": Figure("aiohttp alone, batches of 1", RATE),
+    "httpx_batched": Figure("Bare client, batches of 100", RATE),
+    "aiohttp_batched": Figure("aiohttp alone, batches of 100", RATE),
+    "ingest": Figure("Ingest, 1 paused subscription", "events/s", "≥", lambda _: 15_000),
+    "ingest_paused": Figure(
+        "Ingest, 1,000 paused subscriptions", "events/s",
+        "≥", lambda median: 0.9 * median("ingest"), "0.9 of the row above",
+    ),
+    "ingest_large": Figure("Ingest as the outbox reaches 2 million rows", "events/s"),
+    "latency": Figure("Poll to callback, 100 subscribers, p99", "ms", "<", lambda _: 100),
+    "healthy_alone": Figure("10 healthy subscribers alone, p99", "ms"),
+    "healthy": Figure("The same while 200 others hang", "ms", *_near("healthy_alone", 50)),
+    "few_in_small": Figure("10 changes in an outbox of 2,000 rows", "ms"),
+    "few_in_large": Figure(
+        "10 changes in an outbox of 2 million rows", "ms",
+        "≤", lambda median: 2 * median("few_in_small"), "twice the row above",
+    ),
+    "drain_short": Figure("Draining a backlog of 100,000", "s"),
+    "drain_long": Figure(
+        "Draining a backlog of 1 million", "s",
+        "≤", lambda median: 12 * median("drain_short"), "12 times the row above",
+    ),
+    "drain_memory": Figure("Peak memory in that drain", "MB", "<", lambda _: 250),
+    "idle_cpu": Figure("10,000 idle subscriptions: the relay's CPU", "% of a core", "<", lambda _: 5),
+    "idle_memory": Figure("10,000 idle subscriptions: peak memory", "MB", "<", lambda _: 300),
+    "status": Figure("10,000 idle subscriptions: `/v1/status`", "ms", "≤", lambda _: 200),
+    "wake": Figure("One change to all 10,000", "s"),
+    "wake_memory": Figure("Peak memory after that change", "MB"),
+    "killed": Figure("Work resumes after one of 3 replicas is killed", "s", "≤", lambda _: 15),
+    "frozen": Figure("Work resumes after one of 3 replicas is frozen", "s", "≤", lambda _: 15),
+    "import_small": Figure("Baseline of 200,000 rows: import, import again and reconcile", "s"),
+    "import_large": Figure(
+        "The same with 2 million rows", "s", "≤", lambda median: 12 * median("import_small"), "12 times the row above"
+    ),
+    "import_first": Figure("Of that, the first import", "s"),
+    "export_size": Figure("Size of that export", "MB"),
+    "import_memory": Figure("Peak memory in those imports", "MB", "<", lambda _: 300),
+    "import_idle_latency": Figure("Poll to callback with no import, 10 subscribers, p99", "ms"),
+    "import_latency": Figure("The same during those imports", "ms", *_near("import_idle_latency", 100)),
+    "import_poll_gap": Figure("Longest gap between polls in those imports, set to 200 ms", "ms"),
+}  # fmt: skip
