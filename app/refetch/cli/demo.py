@@ -39,6 +39,7 @@ class _Show:
     def __init__(self) -> None:
         self._began = time.monotonic()
         self._inbox = asyncio.Queue[tuple[str, str, Json]]()
+        self._mishaps: list[str] = []
 
     async def run(self, port: int, seconds: float | None) -> None:
         from refetch.demo.stage import open_stage
@@ -46,7 +47,7 @@ class _Show:
 
         stop = stop_on_hangup()
         with listen_on_loopback(port) as listener:
-            async with open_stage(listener, self._mishap, lambda *call: self._inbox.put_nowait(call)) as stage:
+            async with open_stage(listener, self._mishaps.append, lambda *call: self._inbox.put_nowait(call)) as stage:
                 _introduce(stage)
                 tasks = [asyncio.create_task(job) for job in (stop.wait(), self._play(stage, seconds))]
                 done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -66,9 +67,13 @@ class _Show:
             before, looks = await stage.status(), 0
             while seconds is None or time.monotonic() - self._began < seconds:
                 if looks % (_LOOKS_A_ROW * _ROWS_A_HEADER) == 0:
+                    if looks:  # by now it has scrolled away
+                        _show_link(stage)
                     say((_HEADER, "bold"))
                 await asyncio.sleep(_LOOK_SECONDS)
                 status, looks = await stage.status(), looks + 1
+                while self._mishaps:
+                    say((f"{self._clock():>5}  ", "dim"), (self._mishaps.pop(0), "yellow"))
                 for news in (*_differences(before, status), *self._resyncs()):
                     say((f"{self._clock():>5}  ", "dim"), (news, "cyan"))
                 if looks % _LOOKS_A_ROW == 2:
@@ -83,9 +88,6 @@ class _Show:
     def _clock(self) -> str:
         return "{}:{:02d}".format(*divmod(round(time.monotonic() - self._began), 60))
 
-    def _mishap(self, what: str) -> None:
-        say((f"{self._clock():>5}  ", "dim"), (what, "yellow"))
-
     def _resyncs(self) -> Iterator[str]:
         while not self._inbox.empty():
             name, _, message = self._inbox.get_nowait()
@@ -98,17 +100,25 @@ def _introduce(stage: "Stage") -> None:
     say(("The real relay", "bold"), f" is following a simulated catalogue of {size},")
     say("for one healthy and one flaky subscriber. Ctrl-C stops it.")
     say()
-    verbatim("Dashboard  ", (f"{stage.url}/#key={stage.key}", "underline"))
+    _show_link(stage)
     say("Commands   work in another terminal, after:")
     verbatim(f"  export REFETCH_URL={stage.url} REFETCH_API_KEY={stage.key}")
     say()
+
+
+def _show_link(stage: "Stage") -> None:
+    verbatim("Dashboard  ", (f"{stage.url}/#key={stage.key}", "underline"))
 
 
 def _show_callback(name: str, key: str, message: Json) -> None:
     say(("One price changed.", "bold"), f" The {name} subscriber got this, and verified its signature:")
     say((f"webhook-id: {key}", "dim"), indent=2)
     for field, value in {"type": message["type"], **message["data"]}.items():
-        say((f"{field}: ", "dim"), json.dumps(value), indent=2)
+        if field in ("resources", "refetch"):
+            for inner in ("type", "id", "key") if field == "resources" else ("url",):
+                verbatim((f"  {field}[0].{inner}: ", "dim"), str(value[0][inner]))
+        else:
+            say((f"{field}: ", "dim"), value if isinstance(value, str) else json.dumps(value), indent=2)
     say()
     say(("Now edits come in bursts,", "bold"), " and the relay merges them. Running totals:")
 

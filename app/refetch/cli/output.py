@@ -1,5 +1,6 @@
 """Everything that commands print. Strings stay text here: never markup, and never terminal escapes."""
 
+import errno
 import json
 import sys
 import time
@@ -24,10 +25,17 @@ _COLORS |= {"starting": "yellow", "paused": "yellow", "pending": "yellow"}
 _COLORS |= {"failing": "red", "disabled": "red", "degraded": "red", "failed": "red"}
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        """Rich would exit from inside a task. An error lets the command clean up, and typer then ends it quietly."""
+        self.quiet = True
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+
 def _console(stream: TextIO) -> Console:
     # In a pipe nothing is folded, so that grep finds a whole id or message.
     width = None if stream.isatty() else 100_000
-    return Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
+    return _Console(file=stream, width=width, markup=False, highlight=False, emoji=False)
 
 
 _out, _err = _console(sys.stdout), _console(sys.stderr)

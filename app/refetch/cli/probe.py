@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 Clean = Callable[[str], str]
 _CHANGES_SHOWN = 5
 _KEYS_SHOWN = 40
-_SAMPLE_LENGTH = 40
+_SAMPLE_LENGTH = 32
 
 
 def probe(

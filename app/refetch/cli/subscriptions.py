@@ -71,6 +71,7 @@ def show_standings(found: list[Json]) -> None:
     # Under the table and not in it, where a narrow terminal would squeeze them.
     for one in found:
         if one["last_error"]:
+            say()
             retry = f" (next try {relative(one['next_attempt_at'])})" if one["next_attempt_at"] else ""
             say((f"{one['id']}: ", "bold"), (one["last_error"], "red"), retry, indent=2)
 
@@ -129,8 +130,8 @@ def create(
     as_json: AsJson = False,
 ) -> None:
     """Register a subscriber, and print its secret and token."""
-    body = _body(headers, others, url=url, sources=sources, resource_types=types, target=target)
-    body |= _body(None, None, id=id, secret=secret, description=description)
+    named = {"id": id, "url": url, "target": target, "secret": secret, "description": description}
+    body = _body(headers, others, sources=sources, resource_types=types, **named)
     if body.get("url") is None and body.get("target") != "pull":
         raise SetupError("give the URL that callbacks go to, or pass --target pull")
     with working("Asking the relay"):

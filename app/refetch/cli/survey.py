@@ -35,10 +35,7 @@ class Survey(Sample):
             self._error(str(error))
 
     async def _by_time(self, since: int) -> None:
-        first = await self._get(self._since(since))
-        refusal = first.error if first.response.status_code in (400, 422) else None
-        if refusal and (first := await self._get([])).error:
-            raise refusal
+        first, refusal = await self._first_page(since)
         self._take(first)
         if not self.records:
             self._warn("The feed has no records for this time, so the record paths and paging are unchecked.")
@@ -54,6 +51,31 @@ class Survey(Sample):
             raise refusal
         else:
             await self._check_paging(self._since(since))
+
+    async def _first_page(self, since: int) -> tuple[Reply, FeedError | None]:
+        """A page with records if there is any way to one, and the refusal if that way was to leave out the time.
+
+        An API may refuse a parameter that it doesn't know, or take it for a filter that nothing passes.
+        """
+        first = await self._get(self._since(since))
+        if _has_records(first) or not (first.response.status_code in (400, 422) if first.error else since == 0):
+            return first, None
+
+        async def gives_records() -> bool:
+            return _has_records(await self._get([]))
+
+        if not await _holds(gives_records):
+            if not await self._first_that_works([{"limit_param": ""}], gives_records):
+                return first, None
+            fix = await self._first_that_works([{"page_size": 10}, *self._names("limit_param")], gives_records)
+            sent = f"{self.config.limit_param}={self.config.page_size}"
+            self._error(f"The upstream gives no records when it is sent `{sent}`.", fix or {"limit_param": ""})
+            if _has_records(first := await self._get(self._since(since))):
+                return first, None
+        cause = first.error or "its reply is empty"
+        advice = "Check `since_param` and `time_format`, or try a later --since"
+        refusal = FeedError(f"The upstream gives records only without `{self.config.since_param}`. {advice}: {cause}")
+        return await self._get([]), refusal
 
     async def _by_token(self, wait: float) -> None:
         start = self.config.start_tokens.get("beginning") or self.config.start_tokens.get("now")
@@ -145,7 +167,7 @@ class Survey(Sample):
         if "time_format" in self.settings and await _holds(filters):
             return True
         if fix := await self._first_that_works([{"time_precision": 0}, *self._names("since_param")], filters):
-            self._error(f"The upstream refuses `{self.config.since_param}` as it was sent.", fix)
+            self._error(f"The upstream gives no records for `{self.config.since_param}` as it was sent.", fix)
         return bool(fix)
 
     def _check_order(self) -> None:
@@ -238,6 +260,10 @@ class Survey(Sample):
             if held:
                 return candidate
         return {}
+
+
+def _has_records(reply: Reply) -> bool:
+    return reply.error is None and bool(getter(guesses.path_of("items", [reply.json]) or "")(reply.json))
 
 
 async def _holds(check: Callable[[], Awaitable[bool]]) -> bool:

@@ -47,7 +47,7 @@ async def open_stage(
         scenario = Scenario(subscribers["flaky"], tell)
         upstream = await stack.enter_async_context(_serving(scenario.nektir.app))
 
-        url, key = _url(listener), secrets.token_hex(12)
+        url, key = _url(listener), secrets.token_urlsafe(12)
         environment = {
             "REFETCH_API_KEY": key,
             "REFETCH_URL": url,

@@ -1,0 +1,179 @@
+"""The commands that talk to a running relay."""
+
+import asyncio
+import json
+import os
+import re
+import signal
+import time
+
+import pytest
+from aiohttp import web
+
+from refetch.main import web_app
+from tests.cli.terminal import HOSTILE, HOSTILE_SHOWN
+from tests.support.rig import API_KEY, NEKTIR, READ_KEY
+from tests.support.servers import free_port
+from tests.support.subscriber import SECRET
+
+
+@pytest.fixture
+async def start(lite, serve, terminal):
+    """Starts the rig's relay behind a real port, at the real time, and points the terminal at it."""
+
+    async def start(source=None):
+        lite.clock.now = time.time()
+        await lite.start(source)
+        terminal.env |= {"REFETCH_URL": await serve(web_app(lite.relay)), "REFETCH_API_KEY": API_KEY}
+        return lite
+
+    return start
+
+
+async def test_a_subscription_from_creation_to_deletion(start, terminal):
+    rig = await start()
+
+    def run(*arguments):
+        return terminal.run("subscriptions", *arguments)
+
+    options = "--id", "shop.eu", "--source", "main", "--header", "X-Team: search", "--set", "max_batch=7"
+    secret = re.search(r"whsec_\S+", (await run("create", rig.subscriber.url, *options)).out)[0]
+    assert "Delivered: 204" in (await run("test", "shop.eu")).out
+    [call] = rig.subscriber.take()
+    assert call.signed_with(secret) and call.headers["X-Team"] == "search"
+
+    changed = (await run("--json", "update", "shop.eu", "--type", "product", "--set", "tags=true")).json
+    assert (changed["resource_types"], changed["tags"], changed["max_batch"]) == (["product"], True, 7)
+    await run("pause", "shop.eu")
+    await rig.invalidate("p1")
+    assert await rig.news() == []
+    assert "1 resource pending" in (await run("resume", "shop.eu")).out
+    assert await rig.news() == ["p1"]
+    rotated = (await run("rotate-secret", "shop.eu", "--json")).json["secret"]
+    await run("replay", "shop.eu", "--since", "0s")
+    assert await rig.news() == []
+    await run("replay", "shop.eu", "--since", "1h")
+    assert await rig.news() != []
+    assert rig.subscriber.calls[0].signed_with(rotated)
+
+    await run("delete", "shop.eu")
+    assert (await rig.call("GET", "/v1/subscriptions"))["data"] == []
+
+
+async def test_a_failure_is_explained_and_hostile_text_stays_text(start, terminal):
+    rig = await start()
+    await rig.subscribe(description=HOSTILE)
+
+    async def refuse(*_):
+        return web.Response(status=500, text=HOSTILE)
+
+    rig.subscriber.hook = refuse
+    await rig.invalidate(HOSTILE, key=HOSTILE)
+    await rig.deliver()
+    rig.nektir.fail_next()
+    await rig.poll()
+
+    status, trace, show, deliveries, test = await asyncio.gather(
+        terminal.run("status", REFETCH_API_KEY="", REFETCH_READ_KEY=READ_KEY),
+        terminal.run("trace", "main", "product", HOSTILE),
+        terminal.run("subscriptions", "show", "sub"),
+        terminal.run("subscriptions", "deliveries", "sub"),
+        terminal.run("subscriptions", "test", "sub", status=1),
+    )
+    assert "is degraded" in status.out and "main: the upstream answered 503" in status.out
+    assert re.search(r"sub +failing", status.out) and re.search(r"sub +failing +pending", trace.out)
+    for result in trace, show, deliveries, test:
+        assert HOSTILE_SHOWN in result.out
+
+
+async def test_lists_are_followed_to_their_end(start, terminal):
+    rig = await start()
+    ids = [f"s{number:03}" for number in range(101)]
+    for id in ids:
+        await rig.subscribe(id)
+    await rig.invalidate("p1")
+    assert re.findall(r"(?m)^s\d+", (await terminal.run("subscriptions")).out) == ids
+    trace = (await terminal.run("trace", "main", "product", "p1", "--json")).json
+    assert [told["id"] for told in trace["subscriptions"]] == ids
+
+
+async def test_status_shows_a_running_import(start, terminal):
+    rig = await start(NEKTIR)
+    reached, finish = asyncio.Event(), asyncio.Event()
+
+    async def hold(request):
+        if request.url.path.endswith(".ndjson"):
+            reached.set()
+            await finish.wait()
+
+    rig.nektir.hook = hold
+    importing = asyncio.create_task(rig.import_baseline())
+    await reached.wait()
+    assert "a baseline import began" in (await terminal.run("status")).out
+    finish.set()
+    await importing
+
+
+async def test_each_mistake_names_its_fix(start, terminal):
+    await start()
+    mistakes = {
+        "REFETCH_API_KEY is not set": terminal.refusal("status", REFETCH_API_KEY=""),
+        "does not know the key in REFETCH_API_KEY": terminal.refusal("status", REFETCH_API_KEY="x" * 20),
+        "set REFETCH_URL": terminal.refusal("status", REFETCH_URL=f"http://127.0.0.1:{free_port()}"),
+        "Check REFETCH_URL": terminal.refusal("status", REFETCH_URL=terminal.env["REFETCH_URL"] + "/typo"),
+        "may not do this": terminal.refusal("subscriptions", "pause", "a", REFETCH_API_KEY=READ_KEY),
+        "Did you mean `max_batch`?": terminal.refusal("subscriptions", "update", "a", "--set", "max_bach=1"),
+    }
+    for fix, message in zip(mistakes, await asyncio.gather(*mistakes.values()), strict=True):
+        assert fix in message
+
+
+async def test_listen_verifies_callbacks_and_removes_its_subscription(start, terminal):
+    rig = await start()
+    async with terminal.start("listen", "--source", "main") as listener:
+        await listener.until("Listening at", "stderr")
+        await rig.invalidate(HOSTILE)
+        await rig.deliver()
+        assert "1 resource  verified" in await listener.until(f"product {HOSTILE_SHOWN}")
+        assert (await listener.interrupt()).status == 0
+    assert (await rig.call("GET", "/v1/subscriptions"))["data"] == []
+
+
+async def test_listen_cleans_up_when_its_reader_goes(start, terminal):
+    rig = await start()
+    reading, writing = os.pipe()
+    os.close(reading)
+    async with terminal.start("listen", stdout=writing) as listener:
+        os.close(writing)
+        assert "Removed listen-" in (await listener.end()).err
+    assert (await rig.call("GET", "/v1/subscriptions"))["data"] == []
+
+
+# 127.1 reaches the same relay, but only a resolver knows that it is loopback.
+@pytest.mark.parametrize(("host", "why"), [("127.0.0.1", "REFETCH_ALLOW_NETWORKS"), ("127.1", "not on this machine")])
+async def test_listen_pulls_when_it_cannot_be_called(lite, start, terminal, host, why):
+    lite.env["REFETCH_ALLOW_NETWORKS"] = ""
+    rig = await start()
+    url = terminal.env["REFETCH_URL"].replace("127.0.0.1", host)
+    async with terminal.start("listen", "--json", REFETCH_URL=url, no_proxy="*") as listener:
+        assert why in await listener.until("Listening as", "stderr")
+        for id in "first", "second":
+            await rig.invalidate(id)
+            await listener.until(id)
+        result = await listener.interrupt(signal.SIGHUP)
+    received = [json.loads(line) for line in result.out.splitlines()]
+    assert [one["message"]["data"]["resources"][0]["id"] for one in received] == ["first", "second"]
+    assert not any(one["verified"] for one in received)
+    assert (await rig.call("GET", "/v1/subscriptions"))["data"] == []
+
+
+async def test_listen_with_a_secret_accepts_only_that_secret(start, terminal):
+    rig, port = await start(), free_port()
+    await rig.subscribe("right", url=f"http://127.0.0.1:{port}/any/path")
+    await rig.subscribe("wrong", url=f"http://127.0.0.1:{port}/any/path", secret=None)
+    async with terminal.start("listen", "--secret", SECRET, "--port", port, REFETCH_API_KEY="") as listener:
+        await listener.until("Listening at", "stderr")
+        assert [(await rig.act("test", id=id))["status"] for id in ("wrong", "right")] == [401, 204]
+        await listener.until("subscription.test")
+        result = await listener.interrupt()
+    assert result.out.count("subscription.test") == result.err.count("Refused a request") == 1
