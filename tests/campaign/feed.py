@@ -14,7 +14,7 @@ from tests.campaign.traps import Traps, reset
 
 _BUSY_IDS = 300
 # Stores are rare, so that a subscriber can follow them one callback at a time.
-_TYPES = ["product"] * 60 + ["inventory"] * 39 + ["store"]
+_TYPES = ["product"] * 240 + ["inventory"] * 159 + ["store"]
 
 
 def _without(page, *path):

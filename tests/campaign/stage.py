@@ -1,6 +1,7 @@
 """A whole deployment on loopback: upstreams, a database, relay processes and subscribers."""
 
 import asyncio
+import re
 import sqlite3
 import sys
 import time
@@ -19,6 +20,8 @@ from tests.support.servers import Postgres
 
 SOURCES = ["north", "east", "south", "west"]
 _SETTLE_SECONDS = 120
+# A worker survives these and tries again, so only its log shows them. No injected fault explains one.
+_BUG = re.compile(r'"error":"(?:Programming|Integrity|Assertion|Type|Key|Name)Error.*')
 _SOURCE = """
 [sources.{name}]
 kind = "nektir-updates"
@@ -124,3 +127,6 @@ async def open_stage(folder, database, seed, *, sabotage=None, poll_seconds=0.25
             else:
                 await stage.relays[0].call("POST", "/v1/subscriptions", {**fields, "url": hooks[subscriber.id]})
         yield stage
+    for relay in stage.relays:
+        if bug := _BUG.search(relay.log.read_text(errors="replace")):
+            stage.checker.violation("logged_bug", f"{relay.log.name}: {bug[0][:300]}")

@@ -17,7 +17,7 @@ SUBSCRIPTIONS = {
     "plain": {"max_batch": 100},
     "bulk": {"max_batch": 1000, "coalesce_seconds": 0.5, "baselines": True},
     "single": {"max_batch": 1, "resource_types": ["store"]},
-    "narrow": {"max_batch": 20, "sources": ["north"]},
+    "narrow": {"max_batch": 40, "sources": ["north"]},
     "beating": {"max_batch": 250, "resource_types": ["inventory"], "heartbeat_seconds": 0.5},
     "pulling": {"max_batch": 500, "target": "pull"},
 }

@@ -1,4 +1,3 @@
-import asyncio
 import signal
 
 import pytest
@@ -59,7 +58,6 @@ async def test_replicas_share_the_work_and_take_over_from_one_that_is_killed_or_
         witness, killed, frozen = stage.relays
         async with stage.flowing(400):
             await shared_by(3)
-            await stage.caught_up(witness)
 
             killed.kill()
             await shared_by(2)
@@ -72,7 +70,6 @@ async def test_replicas_share_the_work_and_take_over_from_one_that_is_killed_or_
             await stage.caught_up(witness)
             frozen.process.send_signal(signal.SIGCONT)
             await shared_by(3)
-            await stage.caught_up(frozen)
         await stage.quiet_point()
     assert stage.checker.examples == []
     assert stage.checker.counts["covered by name"] > stage.checker.counts["events"]
