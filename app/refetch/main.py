@@ -41,12 +41,12 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
     try:
         return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except OSError as error:
         cause = str(error.strerror).partition(" (")[0]
-        raise SetupError(f"can't listen on {host}:{port}: {cause}. Choose another with --host or --port") from None
+        raise SetupError(f"can't listen on {host}:{port}: {cause}. Choose another with --port") from None
 
 
 class Server(uvicorn.Server):

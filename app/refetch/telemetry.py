@@ -2,7 +2,8 @@
 
 import logging
 import sys
-from typing import Any
+from contextlib import suppress
+from typing import Any, TextIO, cast
 
 import orjson
 import structlog
@@ -26,6 +27,17 @@ COVERED = _counter("changes_covered", "Changes that delivered messages stood for
 ATTEMPT_SECONDS = Histogram("refetch_attempt_seconds", "How long subscribers take to answer.", registry=REGISTRY)
 
 
+class _Output:
+    """A line that can't be written, as on a full disk, is lost. It must not end the worker that wrote it."""
+
+    def write(self, line: str) -> None:
+        with suppress(OSError):
+            sys.stderr.write(line)  # line-buffered
+
+    def flush(self) -> None:
+        pass
+
+
 def _json_line(event: Any, **_: Any) -> str:
     return orjson.dumps(event, default=repr).decode()
 
@@ -43,7 +55,7 @@ def configure_logging(level: str) -> None:
     structlog.configure(
         processors=steps,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Output())),
         cache_logger_on_first_use=True,
     )
     # Libraries log URLs below this level, and a URL may hold a token.

@@ -14,7 +14,7 @@ def terminal(tmp_path):
 
 @asynccontextmanager
 async def _serving(app):
-    with main.listen("127.0.0.1", 0) as listener:
+    with main.listen(0) as listener:
         server = main.Server(app)
         serving = asyncio.create_task(server.serve([listener]))
         yield f"http://127.0.0.1:{listener.getsockname()[1]}"

@@ -50,5 +50,5 @@ async def test_the_demo_stops_by_itself(terminal):
 
 
 async def test_a_port_in_use_is_explained(terminal):
-    with main.listen("127.0.0.1", 0) as taken:
+    with main.listen(0) as taken:
         assert "Choose another with --port" in await terminal.refusal("demo", "--port", taken.getsockname()[1])

@@ -17,7 +17,7 @@ from refetch.demo.nektir import Nektir
 from refetch.main import web_app
 from refetch.relay import open_relay
 from tests.support.listing import Listing
-from tests.support.subscriber import SECRET, Subscriber
+from tests.support.subscriber import SECRET, Subscriber, serving
 
 API_KEY = "api-key-for-the-tests"
 READ_KEY = "read-key-for-the-tests"
@@ -97,6 +97,9 @@ class Rig:
 
     async def new_subscriber(self):
         return await self._stack.enter_async_context(Subscriber())
+
+    async def serve(self, handler, tls=None):
+        return await self._stack.enter_async_context(serving(handler, tls))
 
     async def start(self, source=None, *, poll=True, **document):
         """Starts the relay, or starts it again. `source` becomes the source "main"."""

@@ -1,6 +1,7 @@
 """A subscriber on loopback that checks what must hold of every callback."""
 
 import json
+from contextlib import asynccontextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
@@ -12,6 +13,18 @@ from refetch.api.callbacks import Callback
 
 SECRET = "whsec_" + "c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm"
 _SCHEMA = TypeAdapter(Callback)
+
+
+@asynccontextmanager
+async def serving(handler, tls=None):
+    """Serves an aiohttp handler on loopback, and yields the port."""
+    runner = web.ServerRunner(web.Server(handler, access_log=None), shutdown_timeout=0.05)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0, ssl_context=tls).start()
+        yield runner.addresses[0][1]
+    finally:
+        await runner.cleanup()
 
 
 @dataclass
@@ -55,15 +68,13 @@ class Subscriber:
         self._faults = []
 
     async def __aenter__(self):
-        self._runner = web.ServerRunner(web.Server(self._receive, access_log=None), shutdown_timeout=0.05)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0).start()
-        self.port = self._runner.addresses[0][1]
+        self._serving = serving(self._receive)
+        self.port = await self._serving.__aenter__()
         self.url = f"http://127.0.0.1:{self.port}/hook"
         return self
 
     async def __aexit__(self, *_):
-        await self._runner.cleanup()
+        await self._serving.__aexit__(None, None, None)
         assert not self._faults
 
     def take(self):

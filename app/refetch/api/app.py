@@ -5,15 +5,20 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from fastapi import FastAPI
+from starlette.types import Receive, Scope, Send
 
 from refetch.api import baselines, deliveries, metrics, problems, sources, status, subscriptions, trace
+from refetch.api.body_limit import limited
 from refetch.api.callbacks import describe_callbacks
 from refetch.relay import Relay
 
-MAX_BODY_BYTES = 1024 * 1024
-
 
 class _Api(FastAPI):
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # Routes then match whether or not a proxy has stripped the prefix.
+        scope["root_path"] = urlsplit(self.state.relay.settings.url).path
+        await super().__call__(scope, limited(scope, receive) if scope["type"] == "http" else receive, send)
+
     def openapi(self) -> dict[str, Any]:
         document = super().openapi()
         document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
@@ -26,11 +31,9 @@ def create_app(relay: Relay | None = None) -> FastAPI:
         title="Refetch",
         summary="Reads an API's change feed once, and tells your services what to fetch again.",
         version=version("refetch-relay"),
-        root_path=urlsplit(relay.settings.url).path if relay else "",
         docs_url=None,  # the stock pages load their scripts from a CDN
         redoc_url=None,
         redirect_slashes=False,
-        max_body_size=MAX_BODY_BYTES,
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.relay = relay

@@ -127,7 +127,7 @@ def describe_callbacks(webhooks: APIRouter) -> None:
         (name,) = get_args(model.model_fields["type"].annotation)
         webhooks.post(
             name,
-            name=name.replace(".", "_"),
+            operation_id=name.replace(".", "_"),
             summary=model.__doc__,
             tags=["Callbacks"],
             status_code=204,

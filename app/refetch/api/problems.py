@@ -62,8 +62,7 @@ def install(app: FastAPI) -> None:
 
 async def _refused(_: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, HTTPException)
-    detail = "The request body is larger than the limit of 1 MiB." if error.status_code == 413 else error.detail
-    return problem(error.status_code, detail, error.headers)
+    return problem(error.status_code, error.detail, error.headers)
 
 
 async def _expected(_: Request, error: Exception) -> JSONResponse:
@@ -79,6 +78,8 @@ async def _invalid(request: Request, error: Exception) -> JSONResponse:
         except HTTPException as refusal:
             return await _refused(request, refusal)
         return problem(422, f"The body is not valid JSON: {errors[0]['ctx']['error']}.")
+    if isinstance(getattr(error, "body", None), bytes):
+        return problem(422, "Send the body as JSON, with `Content-Type: application/json`.")
     # Never the input, which may hold a secret.
     return problem(422, " ".join(map(_explain, errors[:_MOST_ERRORS])))
 

@@ -42,6 +42,7 @@ class SourceView(BaseModel):
     kind: str | None = Field(description="Null if the source is not in this replica's config.")
     state: Literal["starting", "ok", "failing"]
     fresh_as_of: Time | None
+    interval_seconds: float = Field(description="How old `fresh_as_of` gets in normal running: `poll_seconds`.")
     last_error: str | None
     last_recovery: Recovery | None
     events_read: int = Field(description="Feed records and webhooks that were news.")
@@ -58,7 +59,7 @@ class Resource(Model):
 
 
 class Invalidations(Model):
-    resources: list[Resource] = Field(min_length=1)
+    resources: list[Resource] = Field(min_length=1, examples=[[{"type": "product", "id": "42"}]])
 
 
 class Accepted(BaseModel):
@@ -88,6 +89,7 @@ def _view(relay: Relay, source: Source, staging: Baseline | None) -> SourceView:
         kind=config.kind if config else None,
         state=source.state,
         fresh_as_of=source.fresh_as_of,
+        interval_seconds=relay.config.poll_seconds([source.name]),
         last_error=source.last_error,
         last_recovery=recovery,
         events_read=source.events,

@@ -26,6 +26,9 @@ class Standing(BaseModel):
     state: State
     pending: int = Field(description="Resources not yet acknowledged. An owed resync counts as one.")
     fresh_as_of: Time | None = Field(description="It has been told of all that its feeds showed at this time.")
+    interval_seconds: float = Field(
+        description="How old `fresh_as_of` gets in normal running: `poll_seconds` plus `coalesce_seconds`."
+    )
     last_error: str | None
     failures: int = Field(description="Failed attempts at the current message.")
     next_attempt_at: Time | None
@@ -53,7 +56,9 @@ async def subscription_views(
     relay: Relay, caller: Caller, found: Sequence[Stored], sources: Mapping[str, Source]
 ) -> list[SubscriptionView]:
     counts: dict[object, int] = {}
-    return [_view(stored, caller, sources, await count_pending(relay, stored, sources, counts)) for stored in found]
+    return [
+        _view(relay, stored, caller, sources, await count_pending(relay, stored, sources, counts)) for stored in found
+    ]
 
 
 async def count_pending(relay: Relay, stored: Stored, sources: Mapping[str, Source], counts: dict[object, int]) -> int:
@@ -73,7 +78,9 @@ async def count_pending(relay: Relay, stored: Stored, sources: Mapping[str, Sour
     return total
 
 
-def _view(stored: Stored, caller: Caller, sources: Mapping[str, Source], pending: int) -> SubscriptionView:
+def _view(
+    relay: Relay, stored: Stored, caller: Caller, sources: Mapping[str, Source], pending: int
+) -> SubscriptionView:
     subscription, progress, spec = stored.subscription, stored.progress, stored.subscription.spec
     state = state_of(progress.mode, progress.failures)
     url = spec.url and mask_url(spec.url)
@@ -89,6 +96,7 @@ def _view(stored: Stored, caller: Caller, sources: Mapping[str, Source], pending
         state=state,
         pending=pending,
         fresh_as_of=freshness(progress.positions, followed),
+        interval_seconds=relay.config.poll_seconds(source.name for source in followed) + spec.coalesce_seconds,
         last_error=progress.last_error,
         failures=progress.failures,
         next_attempt_at=progress.retry_at if state == "failing" and progress.retry_at else None,

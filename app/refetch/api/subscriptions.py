@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Annotated, Self
 
 from fastapi import APIRouter, Response
-from pydantic import AfterValidator, BaseModel, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from refetch.api.access import ADMIN, OWNER, READER, READER_OR_OWNER, Caller, TheRelay
 from refetch.api.schemas import Cursor, Limit, Page, PathName, Time, cut
@@ -29,6 +29,8 @@ Owner = Annotated[Caller, OWNER]
 
 
 class NewSubscription(Spec):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"url": "https://shop.example.com/hooks/refetch"}]})
+
     id: Name | None = None
     secret: Secret | None = None
 
@@ -55,6 +57,8 @@ class Rotated(BaseModel):
 
 
 class Replay(Model):
+    model_config = ConfigDict(json_schema_extra={"examples": [{"since": "2026-10-02T07:00:00Z"}]})
+
     since: datetime | None = Field(None, description="Announce again all that the relay read since then.")
     source: Name | None = Field(None, description="With `since`: replay this source alone.")
     baseline: Name | None = Field(None, description="Announce again all that came after this generation.")

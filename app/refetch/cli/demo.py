@@ -43,10 +43,10 @@ class _Show:
 
     async def run(self, port: int, seconds: float | None) -> None:
         from refetch.demo.stage import open_stage
-        from refetch.demo.subscriber import listen_on_loopback, stop_on_hangup
+        from refetch.demo.subscriber import stop_on_hangup
 
         stop = stop_on_hangup()
-        with listen_on_loopback(port) as listener:
+        with main.listen(port) as listener:
             async with open_stage(listener, self._mishaps.append, lambda *call: self._inbox.put_nowait(call)) as stage:
                 _introduce(stage)
                 tasks = [asyncio.create_task(job) for job in (stop.wait(), self._play(stage, seconds))]

@@ -38,7 +38,8 @@ def listen(
 
 
 async def _listen(api: Api | None, sources: list[str] | None, secret: str, port: int, as_json: bool) -> None:
-    from refetch.demo.subscriber import Subscriber, listen_on_loopback, stop_on_hangup
+    from refetch import main
+    from refetch.demo.subscriber import Subscriber, stop_on_hangup
 
     stop, inbox = stop_on_hangup(), asyncio.Queue[Json]()
     subscriber = Subscriber(
@@ -62,7 +63,7 @@ async def _listen(api: Api | None, sources: list[str] | None, secret: str, port:
             task.cancel()
         done.pop().result()
 
-    with listen_on_loopback(port) as listener:
+    with main.listen(port) as listener:
         async with subscriber.serving(listener) as url:
             if api is None:
                 note(f"Listening at {url} for callbacks signed with that secret. Ctrl-C stops.")

@@ -26,7 +26,7 @@ def serve(
 
     async def run() -> None:
         loaded = load_config(config)
-        with main.listen(host, port) as listener:
+        with main.listen(port, host) as listener:
             await main.serve(settings, loaded, listener, main.stop_on_signal())
 
     main.run(run())

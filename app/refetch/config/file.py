@@ -1,7 +1,7 @@
 """Reading `refetch.toml`, and saying what is wrong with it."""
 
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from functools import cache
 from importlib.resources import files
@@ -68,6 +68,10 @@ class Config(Model):
                     hint = suggest(name, list(self.sources))
                     raise ValueError(f'subscriptions.{id}.sources: there is no source "{name}". {hint}')
         return self
+
+    def poll_seconds(self, names: Iterable[str]) -> float:
+        """The longest among these sources."""
+        return max((self.sources[name].poll_seconds for name in names if name in self.sources), default=0.0)
 
 
 def load_config(path: Path) -> Config:

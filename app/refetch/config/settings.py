@@ -4,11 +4,12 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from io import StringIO
 from ipaddress import ip_network
 from pathlib import Path
 from typing import TypeVar
 
-from dotenv import dotenv_values
+from dotenv.parser import parse_stream
 
 from refetch.core.addresses import Network
 from refetch.core.errors import SetupError
@@ -16,6 +17,9 @@ from refetch.core.fields import check_header_value, check_http_url
 
 T = TypeVar("T")
 MIN_KEY_LENGTH = 16
+_VARIABLES = [
+    f"REFETCH_{name}" for name in ("API_KEY", "READ_KEY", "URL", "DATABASE_URL", "ALLOW_NETWORKS", "LOG_LEVEL")
+]
 
 
 @dataclass(frozen=True)
@@ -42,10 +46,8 @@ class Settings:
 
     def require_api_key(self) -> str:
         if not self.api_keys:
-            similar = get_close_matches("REFETCH_API_KEY", set(self.environment) - {"REFETCH_API_KEY"}, 1, 0.9)
-            hint = f" ({similar[0]} is set: is it misspelt?)" if similar else ""
             raise SetupError(
-                f"REFETCH_API_KEY is not set{hint}. Run `refetch init` to write a .env with a new key, "
+                "REFETCH_API_KEY is not set. Run `refetch init` to write a .env with a new key, "
                 "or set the variable to 16 or more random characters"
             )
         return self.api_keys[0]
@@ -53,11 +55,28 @@ class Settings:
 
 def load_settings(env_file: Path = Path(".env")) -> Settings:
     try:
-        saved = dotenv_values(env_file, encoding="utf-8-sig", interpolate=False)
+        text = env_file.read_text(encoding="utf-8-sig") if env_file.is_file() else ""
     except (UnicodeDecodeError, OSError) as error:
         cause = error.strerror if isinstance(error, OSError) else "it is not UTF-8; save it as UTF-8"
         raise SetupError(f"{env_file}: can't be read: {cause}") from None
-    return settings_from({name: value for name, value in {**saved, **os.environ}.items() if value})
+    saved = {}
+    for binding in parse_stream(StringIO(text)):
+        # Skipping a bad line, as dotenv does, could silently serve from the wrong database.
+        if binding.error or (binding.key and binding.value is None):
+            line = binding.original.line + _blank_lines_before(binding.original.string)
+            raise SetupError(f"{env_file}: line {line} is not NAME=value, or has an unclosed quote")
+        if binding.key and binding.value:
+            saved[binding.key] = binding.value
+    environment = saved | {name: value for name, value in os.environ.items() if value}
+    for name in environment.keys() - _VARIABLES:
+        # Only near misses: secrets that the config file names may start with REFETCH_ too.
+        for meant in get_close_matches(name.upper(), set(_VARIABLES) - environment.keys(), 1, cutoff=0.9):
+            raise SetupError(f"{name} (in the environment or .env): there is no such setting. Did you mean {meant}?")
+    return settings_from(environment)
+
+
+def _blank_lines_before(text: str) -> int:
+    return text[: len(text) - len(text.lstrip())].count("\n")
 
 
 def settings_from(environment: Mapping[str, str]) -> Settings:

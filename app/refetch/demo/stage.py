@@ -17,7 +17,7 @@ from refetch.config.file import parse_config
 from refetch.config.settings import settings_from
 from refetch.core.signing import new_secret
 from refetch.demo.scenario import Scenario
-from refetch.demo.subscriber import Subscriber, listen_on_loopback
+from refetch.demo.subscriber import Subscriber
 
 
 @dataclass
@@ -41,7 +41,7 @@ async def open_stage(
         folder = stack.enter_context(TemporaryDirectory(prefix="refetch-demo-"))
         subscribers = {name: Subscriber(new_secret(), partial(received, name), tell) for name in ("healthy", "flaky")}
         hooks = {
-            name: await stack.enter_async_context(subscriber.serving(stack.enter_context(listen_on_loopback(0))))
+            name: await stack.enter_async_context(subscriber.serving(stack.enter_context(main.listen(0))))
             for name, subscriber in subscribers.items()
         }
         scenario = Scenario(subscribers["flaky"], tell)
@@ -75,7 +75,7 @@ async def open_stage(
 
 @asynccontextmanager
 async def _serving(app: object) -> AsyncIterator[str]:
-    with listen_on_loopback(0) as listener:
+    with main.listen(0) as listener:
         server = main.Server(app)
         serving = asyncio.create_task(server.serve([listener]))
         try:

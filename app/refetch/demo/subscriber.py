@@ -13,17 +13,9 @@ from typing import Any
 from aiohttp import web
 
 from refetch import main
-from refetch.core.errors import SetupError
 from refetch.core.signing import secret_bytes, verify
 
 _MAX_BODY_BYTES = 32 * 2**20  # a full batch of long ids is far past aiohttp's default
-
-
-def listen_on_loopback(port: int) -> socket.socket:
-    try:
-        return main.listen("127.0.0.1", port)
-    except SetupError as error:
-        raise SetupError(str(error).replace("--host or ", "")) from None
 
 
 def stop_on_hangup() -> asyncio.Event:

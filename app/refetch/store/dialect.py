@@ -12,9 +12,9 @@ from sqlalchemy import (
     Double,
     Executable,
     FromClause,
-    Select,
     Table,
     Text,
+    and_,
     bindparam,
     cast,
     func,
@@ -22,7 +22,6 @@ from sqlalchemy import (
     select,
     text,
     true,
-    tuple_,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -62,13 +61,17 @@ class Bulk:
         types: dict[str, TypeEngine[Any]] = {name: table.c[name].type for name in names}
         return cls(postgres, **types, **more)
 
-    def lookup(self, query: Select[*tuple[Any, ...]], *keys: Column[Any]) -> Executable:
-        """Runs `query` once for each row, by its unique key. A plain join may be planned as a scan."""
-        if not self._postgres:
-            return query.where(tuple_(*keys).in_(select(*self.rows.c)))
-        matches = (key == value for key, value in zip(keys, self.rows.c, strict=True))
-        found = query.where(*matches).limit(literal_column("1")).lateral()
-        return select(found).select_from(self.rows.join(found, true()))
+    def lookup(self, columns: Sequence[Column[Any]], *keys: Column[Any]) -> Executable:
+        """Finds each row in the source `_source`, by a unique key. A plain join may be planned as a scan."""
+        table = keys[0].table
+        matches = [key == value for key, value in zip(keys, self.rows.c, strict=True)]
+        matches.append(table.c.source == bindparam("_source"))
+        if self._postgres:
+            found = select(*columns).where(*matches).limit(literal_column("1")).lateral()
+            return select(found).select_from(self.rows.join(found, true()))
+        # An outer join fixes the order of the loops. `IS NOT NULL` would turn it back into a plain one.
+        found_one = func.typeof(table.c.source) == literal_column("'text'")
+        return select(*columns).select_from(self.rows.outerjoin(table, and_(*matches))).where(found_one)
 
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from sqlalchemy import Executable, bindparam, case, func, select
+from sqlalchemy import Executable, case, func
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.changes import Change, Version, is_news
@@ -122,7 +122,7 @@ async def _recall(
 def _lookup(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, seen, "identity")
     columns = seen.c.identity, seen.c.time, seen.c.digest, seen.c.future
-    return bulk, bulk.lookup(select(*columns).where(seen.c.source == bindparam("_source")), seen.c.identity)
+    return bulk, bulk.lookup(columns, seen.c.identity)
 
 
 @cache

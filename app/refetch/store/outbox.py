@@ -86,8 +86,7 @@ async def find(database: Database, source: str, resources: Sequence[tuple[str, s
 @cache
 def _find(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, outbox, "type", "id")
-    query = select(*(_c[name] for name in (*Row._fields, *Entry._fields[1:]))).where(_IN_SOURCE)
-    return bulk, bulk.lookup(query, _c.type, _c.id)
+    return bulk, bulk.lookup([_c[name] for name in (*Row._fields, *Entry._fields[1:])], _c.type, _c.id)
 
 
 async def scan(database: Database, source: str, after: int, limit: int) -> Sequence[Any]:

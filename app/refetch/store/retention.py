@@ -1,12 +1,15 @@
 """Removing what is no longer needed, in transactions small enough to go unnoticed."""
 
+from contextlib import suppress
+
 from sqlalchemy import ColumnElement, Table, delete, select, tuple_
 
 from refetch.config.file import Retention
+from refetch.core.errors import NotFoundError
 from refetch.core.source import Source
-from refetch.store import baselines, sources
+from refetch.store import baselines, sources, subscriptions
 from refetch.store.database import Database
-from refetch.store.tables import attempts, outbox, seen, webhook_ids
+from refetch.store.tables import attempts, outbox, progress, seen, webhook_ids
 
 BATCH = 1000
 _WEBHOOK_ID_SECONDS = 86400
@@ -20,7 +23,19 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
     await _prune_by_age(database, webhook_ids, now - _WEBHOOK_ID_SECONDS)
     for baseline in await baselines.in_states(database, "retired", "removing"):
         if baseline.state == "removing" or now - baseline.read_at > baselines.READER_GRACE_SECONDS:
+            await _withdraw_offers(database, baseline.generation)
             await baselines.remove(database, baseline.generation)
+
+
+async def _withdraw_offers(database: Database, generation: str) -> None:
+    """A `baseline.ready` whose files are gone could never be handled. One for the active generation follows."""
+    offered = select(progress.c.subscription_id).where(progress.c.message.contains('"baseline.ready"'))
+    for id in (await database.read(offered)).scalars():
+        with suppress(NotFoundError):
+            async with subscriptions.edit(database, id) as (_, stored):
+                message = stored.progress.message
+                if message is not None and generation.encode() in message.body.data:
+                    stored.progress.discard_message()
 
 
 async def _prune_outbox(database: Database, name: str, before: float) -> None:
@@ -40,12 +55,13 @@ async def _prune_seen(database: Database, source: Source) -> None:
     forgotten: ColumnElement[bool] = (seen.c.source == source.name) & (seen.c.window < source.window - 1) & below_floor
     after = ""
     while True:
-        query = select(seen.c.identity).where(forgotten, seen.c.identity > after).order_by(seen.c.identity)
+        rest = forgotten & (seen.c.identity > after)
+        query = select(seen.c.identity).where(rest).order_by(seen.c.identity)
         batch = (await database.read(query.limit(BATCH))).scalars().all()
         if not batch:
             return
         async with sources.edit(database, source.name) as (connection, _):  # in turn with the poller
-            await connection.execute(delete(seen).where(forgotten, seen.c.identity.between(batch[0], batch[-1])))
+            await connection.execute(delete(seen).where(rest, seen.c.identity <= batch[-1]))
         after = batch[-1]
 
 

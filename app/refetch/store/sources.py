@@ -14,7 +14,7 @@ from refetch.core.source import Source
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.leases import new_fence
-from refetch.store.tables import seen, sources
+from refetch.store.tables import replicas, seen, sources
 
 _FIELDS = [field.name for field in fields(Source)]
 _ALL = select(*(sources.c[name] for name in _FIELDS)).order_by(sources.c.name)
@@ -95,3 +95,4 @@ async def mark_restored(database: Database) -> None:
     """A copy lacks the webhooks and manual invalidations that came after it. Each poller raises the gap."""
     async with database.write("sources") as connection:
         await connection.execute(update(sources).where(sources.c.gap_seq > 0).values(held_gap="restored"))
+        await connection.execute(delete(replicas))  # their leases were copied too

@@ -3,12 +3,13 @@
 import { h } from "./dom.js";
 import { age, count, number, span } from "./format.js";
 
-// Past this, a source or a subscription is worth a look even though nothing is failing.
+// This far past its usual interval, a source or a subscription is worth a look even though nothing is failing.
 const LATE_SECONDS = 120;
 const MOST_REASONS = 4;
 const STATES = ["failing", "disabled", "paused", "active"];
 
-export const isLate = (one, now) => one.fresh_as_of !== null && age(one.fresh_as_of, now) > LATE_SECONDS;
+export const isLate = (one, now) =>
+  one.fresh_as_of !== null && age(one.fresh_as_of, now) > one.interval_seconds + LATE_SECONDS;
 
 /** Subscriptions that are keeping up go by id, so that rows don't swap places under the pointer. */
 export function worstFirst(subscriptions, now) {

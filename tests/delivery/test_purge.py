@@ -1,0 +1,77 @@
+import json
+import re
+
+import httpx
+from aiohttp import web
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from refetch.core.tags import tag
+from tests.support import servers
+from tests.support.docs import code_block
+
+
+async def started(rig, **purge):
+    await rig.start()
+    await rig.subscribe(target="surrogate-keys", purge=purge)
+
+
+@settings(derandomize=True, database=None, deadline=None)
+@given(st.lists(st.text(" ,:%=aé\n", max_size=3).map(lambda text: text * 30) | st.text(), min_size=2, unique=True))
+def test_different_ids_have_different_tags_with_no_separator_in_them(ids):
+    tags = {tag("main", "product", "id", id) for id in ids}
+    assert len(tags) == len(ids)
+    assert all(re.fullmatch(r"[A-Za-z0-9%:=._~-]{1,200}", name) for name in tags)
+
+
+async def test_a_purge_names_resources_and_lists_and_a_resync_names_the_source(lite):
+    await started(lite)
+    await lite.invalidate("a b,c", key="006291")
+    await lite.deliver()
+    await lite.call("POST", "/v1/sources/main/resync")
+    await lite.deliver()
+    await lite.act("test")
+    assert [(call.method, call.headers["Surrogate-Key"]) for call in lite.subscriber.calls] == [
+        ("PURGE", "main:product:id:a%20b%2Cc main:product:key:006291 main:list:product"),
+        ("PURGE", "main"),
+        ("PURGE", "refetch:test"),
+    ]
+
+
+async def test_json_purges_are_batched_by_count(lite):
+    await started(lite, method="POST", json_field="tags", max_keys=30)
+    await lite.invalidate(*map(str, range(100)))
+    await lite.deliver()
+    batches = [json.loads(call.body)["tags"] for call in lite.subscriber.calls]
+    assert max(map(len, batches)) == 30
+    assert {name for batch in batches for name in batch} >= {f"main:product:id:{number}" for number in range(100)}
+
+
+async def test_varnish_serves_a_page_fresh_after_its_resource_changes(lite):
+    ids = ["a b", "a", "b", *(f"{number}{'x' * 300}" for number in range(90))]
+    versions = dict.fromkeys(ids, 1)
+
+    async def origin(request):
+        id = request.query["id"]
+        keys = f"main {tag('main', 'product', 'id', id)}"
+        return web.Response(text=str(versions[id]), headers={"xkey": keys, "Cache-Control": "max-age=3600"})
+
+    vcl = code_block("caches.md", "vcl").replace('"3000"', f'"{await lite.serve(origin)}"')
+    with servers.varnish(vcl) as url:
+        async with httpx.AsyncClient(trust_env=False) as client:
+
+            async def pages():
+                return [int((await client.get(url, params={"id": id})).text) for id in ids]
+
+            await lite.start()
+            await lite.subscribe(
+                **json.loads(code_block("caches.md", "json")) | {"id": "sub", "url": url, "sources": None}
+            )
+            await pages()
+            versions.update(dict.fromkeys(ids, 2))
+            lite.publish(ids[0], *ids[3:])  # more than one header line holds
+            await lite.news()
+            assert await pages() == [2, 1, 1, *[2] * 90]
+            await lite.call("POST", "/v1/sources/main/resync")
+            await lite.deliver()
+            assert set(await pages()) == {2}

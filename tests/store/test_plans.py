@@ -1,0 +1,56 @@
+"""The plans of the statements that real work sends, both before the planner has statistics and after."""
+
+import re
+
+import pytest
+from sqlalchemy import event, text
+
+from tests.support.rig import NEKTIR, NO_BASELINE
+
+# A statement's pattern, and what its plan must hold on SQLite and on PostgreSQL.
+HOT = {
+    r"FROM outbox.*outbox.seq > .*ORDER BY outbox.first_seq \+": (
+        "INDEX outbox_seq (source=? AND seq>?)",
+        "outbox_seq",
+    ),
+    r"FROM outbox.*outbox.seq \+ 0 > ": ("PRIMARY KEY (source=? AND first_seq>? AND first_seq<?)", "outbox_pkey"),
+    r"SELECT count.*FROM outbox": ("INDEX outbox_seq (source=? AND seq>?)", "outbox_seq"),
+    r"SELECT.*outbox.feed_seq": ("(source=? AND type=? AND id=?)", "(id = given.id)"),
+    r"SELECT.*seen.future": ("PRIMARY KEY (source=? AND identity=?)", "(identity = given.identity)"),
+    r"UPDATE progress SET step": ("progress USING INDEX", "Index Cond: (subscription_id = "),
+    r"SELECT outbox.seq, outbox.changed_at": ("INDEX outbox_seq (source=?)", "outbox_seq"),
+    r"FROM attempts.*attempts.at < ": ("INDEX attempts_at (at<?)", "attempts_at"),
+}
+
+
+@pytest.mark.parametrize("analyzed", [False, True])
+async def test_hot_queries_use_their_indexes(rig, analyzed):
+    await rig.start(NEKTIR | NO_BASELINE)
+    sent = {}
+    for engine in rig.database._reader, rig.database._writer:
+        event.listen(
+            engine.sync_engine, "before_cursor_execute", lambda _c, _k, sql, values, *_: sent.update({sql: values})
+        )
+    await rig.subscribe(max_batch=1000)
+    await rig.invalidate(*map(str, range(5000)))
+    await rig.deliver()
+    rig.publish("7")
+    await rig.poll()
+    await rig.subscription()
+    await rig.call("GET", "/v1/sources/main/trace?type=product&id=7")
+    await rig.deliver()
+    await rig.relay.prune()
+
+    postgres, statements = rig.database.postgres, dict(sent)
+    async with rig.database.write() as connection:
+        if analyzed:
+            await connection.execute(text("ANALYZE outbox"))
+        for pattern, expected in HOT.items():
+            sql = next(sql for sql in statements if re.search(pattern, sql, re.DOTALL))
+            explain = "EXPLAIN" if postgres else "EXPLAIN QUERY PLAN"
+            rows = await connection.exec_driver_sql(f"{explain} {sql}", tuple(statements[sql]))
+            plan = "\n".join(row[-1] for row in rows)
+            assert expected[postgres] in plan, f"{sql}\n{plan}"
+            assert not re.search(r"Seq Scan|SCAN (outbox|seen|progress|attempts)", plan), f"{sql}\n{plan}"
+            if "pkey" in expected[1]:
+                assert not re.search("Sort|TEMP B-TREE", plan), f"{sql}\n{plan}"
