@@ -75,7 +75,8 @@ class Checker:
             return
         if is_resync:
             account.resynced = max(account.resynced, composed)
-        for resource in data.get("resources", ()):
+        self.counts["resources named"] += len(resources := data.get("resources", ()))
+        for resource in resources:
             name = (resource["type"], resource["id"])
             account.named[name] = max(account.named.get(name, 0.0), composed)
         if data.get("fresh_as_of"):

@@ -8,7 +8,6 @@ from statistics import fmean
 RATE = 500
 SETTINGS = {
     "poll_seconds": 1,
-    "baseline_seconds": 30,
     "config": "[retention]\noutbox_seconds = 60\nattempts_seconds = 60\nattempts_per_subscription = 200\n",
 }
 # Pruning and vacuuming make every figure a sawtooth, which one sample a minute could meet at any height.

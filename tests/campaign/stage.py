@@ -5,7 +5,7 @@ import re
 import sqlite3
 import sys
 import time
-from contextlib import AsyncExitStack, asynccontextmanager, closing
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from pathlib import Path
 
 import asyncpg
@@ -19,7 +19,8 @@ from tests.support.process import RelayProcess, eventually
 from tests.support.servers import Postgres
 
 SOURCES = ["north", "east", "south", "west"]
-_SETTLE_SECONDS = 120
+_SILENCE_SECONDS = 75  # longer than the relay's longest backoff
+_PATIENCE = 8
 # A worker survives these and tries again, so only its log shows them. No injected fault explains one.
 _BUG = re.compile(r'"error":"(?:Programming|Integrity|Assertion|Type|Key|Name)Error.*')
 _SOURCE = """
@@ -27,7 +28,7 @@ _SOURCE = """
 kind = "nektir-updates"
 url = "{url}"
 poll_seconds = {poll_seconds}
-baseline.every_seconds = {baseline_seconds}
+baseline.every_seconds = 60
 """
 
 
@@ -59,20 +60,26 @@ class Stage:
 
     async def caught_up(self, relay):
         """Waits until `relay` says that every subscriber has been told of all that was published before now."""
-        now = time.time()
+        now, behind = time.time(), list(SUBSCRIPTIONS)
 
-        async def is_fresh():
-            try:
-                reply = await relay.api.get("/v1/subscriptions")
-            except httpx.TransportError:
-                return False
-            times = [each["fresh_as_of"] for each in reply.json()["data"]] if reply.is_success else [None]
-            return all(time is not None and seconds(time) > now for time in times)
+        async def are_fresh():
+            # One at a time, since each reply makes the relay count a backlog.
+            with suppress(httpx.TransportError):
+                while behind:
+                    fresh_as_of = (await relay.api.get(f"/v1/subscriptions/{behind[0]}")).json().get("fresh_as_of")
+                    if fresh_as_of is None or seconds(fresh_as_of) <= now:
+                        break
+                    del behind[0]
+            return not behind
 
-        try:
-            await eventually(is_fresh, _SETTLE_SECONDS, every=0.2)
-        except TimeoutError:
-            self.checker.violation("stalled", f"not caught up within {_SETTLE_SECONDS} s")
+        for _ in range(_PATIENCE):  # a busy machine is slow to drain a backlog, but keeps at it
+            before = self.checker.counts["resources named"]
+            with suppress(TimeoutError):
+                await eventually(are_fresh, _SILENCE_SECONDS, every=0.4)
+                return
+            if self.checker.counts["resources named"] == before:
+                break
+        self.checker.violation("stalled", f"{behind[0]} has not caught up")
 
     async def quiet_point(self):
         for relay in self.relays:
@@ -94,14 +101,12 @@ class Stage:
 
 
 @asynccontextmanager
-async def open_stage(folder, database, seed, *, sabotage=None, poll_seconds=0.25, baseline_seconds=10, config=""):
+async def open_stage(folder, database, seed, *, sabotage=None, poll_seconds=0.25, config=""):
     stage = Stage(seed)
     async with AsyncExitStack() as stack:
         for feed in stage.feeds:
             url = await stack.enter_async_context(serve(feed.answer))
-            config += _SOURCE.format(
-                name=feed.name, url=url, poll_seconds=poll_seconds, baseline_seconds=baseline_seconds
-            )
+            config += _SOURCE.format(name=feed.name, url=url, poll_seconds=poll_seconds)
         (folder / "refetch.toml").write_text(config)
         hooks = {each.id: await stack.enter_async_context(serve(each.answer)) for each in stage.subscribers}
 
