@@ -67,7 +67,9 @@ def _needs_postgres(step):
 
 def main():
     options, plan = parse_options()
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))  # both stop the servers
+    # Either signal unwinds the scenario, which stops its servers. A background job starts with SIGINT ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.disable()  # a pause in this process would be counted as the relay's

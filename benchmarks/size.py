@@ -9,12 +9,14 @@ import psutil
 from benchmarks.latency import warm_up
 from benchmarks.sink import check
 from benchmarks.throughput import store
+from benchmarks.upstream import random_uuid
 
 _FILL_STEP = 100_000
+_PAD_STEP = 15_000  # just under the limit of a request
 
 
 async def outbox(bench):
-    """One outbox grows through the feed, and is measured on the way. Each drain has its own paused subscription."""
+    """One outbox grows, and is measured on the way. Each drain has its own paused subscription."""
     async with bench.rig() as rig:
         short = await rig.subscribe(len(bench.runs), "short", paused=True)
         long = await rig.subscribe(len(bench.runs), "long", paused=True)
@@ -37,9 +39,18 @@ async def outbox(bench):
         await grow(1_000_000)
         for name in long:
             bench.record(drain_long=await _drain(rig, name, changes), drain_memory=rig.peak_megabytes())
+        await _pad(rig, changes, bench.scaled(1_900_000))
         bench.record(ingest_large=await grow(2_000_000))
         for _ in bench.runs:
             bench.record(few_in_large=await _announce_ten(bench, rig, changes))
+
+
+async def _pad(rig, changes, rows):
+    """Adds rows by the REST API, which is quicker than the feed. No drain reads them."""
+    while step := max(0, min(_PAD_STEP, rows - len(changes))):
+        resources = [{"type": "product", "id": random_uuid()} for _ in range(step)]
+        await rig.relay.call("POST", "/v1/sources/s0/invalidations", {"resources": resources})
+        changes.extend(f"product/{resource['id']}" for resource in resources)
 
 
 async def _announce_ten(bench, rig, changes):
