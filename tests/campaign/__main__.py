@@ -41,7 +41,7 @@ def main():
     parser.add_argument("--events", type=int, default=50_000, help="publish at least this many")
     parser.add_argument("--faults", type=int, default=50, help="go on until at least this many have taken effect")
     parser.add_argument("--sabotage", choices=SABOTAGES, help="break the relay on purpose: the run must then fail")
-    parser.add_argument("--soak", type=float, metavar="MINUTES", help="steady load in place of faults")
+    parser.add_argument("--soak", type=float, metavar="MINUTES", help="steady load and no faults; 10 or more")
     options = parser.parse_args()
 
     sys.stdout.reconfigure(line_buffering=True)

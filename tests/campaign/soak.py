@@ -8,7 +8,7 @@ from statistics import fmean
 RATE = 500
 SETTINGS = {
     "poll_seconds": 1,
-    "config": "[retention]\noutbox_seconds = 60\nattempts_seconds = 60\nattempts_per_subscription = 200\n",
+    "config": "[retention]\noutbox_seconds = 120\nattempts_seconds = 60\nattempts_per_subscription = 200\n",
 }
 # Pruning and vacuuming make every figure a sawtooth, which one sample a minute could meet at any height.
 _SAMPLES_PER_MINUTE = 13
