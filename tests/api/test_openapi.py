@@ -59,4 +59,4 @@ async def test_schemathesis_finds_no_500_and_no_reply_outside_the_schema(databas
         )
         output = (await run.communicate())[0].decode()
         assert run.returncode == 0, output
-        assert (await relay.call("GET", "/v1/status"))["subscriptions"]["total"] > 2, output
+        assert (await relay.call("GET", "/v1/subscriptions/pushed/deliveries"))["data"], output  # it got past the 404s

@@ -42,6 +42,7 @@ class _Show:
         self._mishaps: list[str] = []
 
     async def run(self, port: int, seconds: float | None) -> None:
+        from refetch import main
         from refetch.demo.stage import open_stage
         from refetch.demo.subscriber import stop_on_hangup
 

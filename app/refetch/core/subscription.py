@@ -27,10 +27,11 @@ def _not_reserved(name: str) -> str:
     return name
 
 
-def _not_masked(url: str) -> str:
-    if MASK in url:
-        raise ValueError(f"holds {MASK}, as replies show it; send the real URL, or leave `url` out")
-    return url
+def _not_masked(value: str) -> str:
+    """Sending a reply back as an edit must not overwrite the credentials that it hides."""
+    if MASK in value:
+        raise ValueError(f"holds {MASK}, as replies show it; send the real value, or leave the field out")
+    return value
 
 
 CustomHeader = Annotated[HeaderName, AfterValidator(_not_reserved)]
@@ -71,7 +72,7 @@ class Spec(Model):
     )
     baselines: bool = Field(False, description="Also send `baseline.ready`.")
     tags: bool = Field(False, description="Add `data.tags` to invalidations and resyncs.")
-    headers: dict[CustomHeader, HeaderValue] = Field(
+    headers: dict[CustomHeader, Annotated[HeaderValue, AfterValidator(_not_masked)]] = Field(
         {}, max_length=32, description="Sent with each callback. Values are never shown again."
     )
     purge: Purge = Purge()

@@ -1,7 +1,6 @@
 """Comparing a new baseline with the last, and announcing what differs."""
 
 import zlib
-from typing import Any
 
 import orjson
 
@@ -47,6 +46,7 @@ class Reconciler:
         """Stores the new digests. Returns the drift, or None for a first baseline, which announces nothing."""
         if self._old is not None and not self._files:
             await self._spool_outbox(known)
+        filled = await baselines.chunk_numbers(self._database, self._old.generation, _DIGESTS) if self._old else ()
         chunks, differences = list[tuple[str, int, bytes]](), list[Change]()
         for bucket in range(BUCKETS):
             digests = await self._digests(rows, bucket)
@@ -55,7 +55,8 @@ class Reconciler:
                 await self._pacer.breathe()
                 chunks.append((_DIGESTS, bucket, zlib.compress(packed, 1)))
             if self._old is not None:
-                differences += await self._compare(self._old, digests, known, bucket)
+                before = await self._stored_digests(self._old, bucket) if bucket in filled else {}
+                differences += self._compare(before, digests, known, bucket)
             last = bucket == BUCKETS - 1
             if last or sum(len(chunk[2]) for chunk in chunks) >= _COMMIT_BYTES:
                 await baselines.add_chunks(self._database, self._lease, self._new, chunks)
@@ -87,11 +88,14 @@ class Reconciler:
             live = (row for row in batch if not row.deleted and row.seq <= self._new.head)
             known.add([(row.type, row.id) for row in live if typed or row.type == self._config.resource_type])
 
-    async def _compare(self, old: Baseline, digests: Digests, known: Spool, bucket: int) -> list[Change]:
+    async def _stored_digests(self, old: Baseline, bucket: int) -> Digests:
         packed = await baselines.read_chunk(self._database, old.generation, _DIGESTS, bucket)
-        entries: list[Any] = orjson.loads(zlib.decompress(packed)) if packed else []
+        assert packed is not None  # the active generation is never removed
+        entries = orjson.loads(zlib.decompress(packed))
         await self._pacer.breathe()
-        before: Digests = {(type, id): (key, digest) for type, id, key, digest in entries}
+        return {(type, id): (key, digest) for type, id, key, digest in entries}
+
+    def _compare(self, before: Digests, digests: Digests, known: Spool, bucket: int) -> list[Change]:
         changes = [Change(*resource, value[0]) for resource, value in digests.items() if before.get(resource) != value]
         gone = {(type, id): None for block in known.blocks(bucket) for type, id in block} | {
             resource: before[resource][0] for resource in before.keys() - digests.keys()

@@ -97,6 +97,11 @@ async def read_chunk(database: Database, generation: str, name: str, number: int
     return (await database.read(_CHUNK, {"generation": generation, "name": name, "number": number})).scalar()
 
 
+async def chunk_numbers(database: Database, generation: str, name: str) -> set[int]:
+    query = select(chunks.c.number).where(chunks.c.generation == generation, chunks.c.name == name)
+    return set((await database.read(query)).scalars())
+
+
 async def note_reader(database: Database, generation: str, now: float) -> None:
     """Keeps a retired generation from being pruned while someone is downloading it."""
     async with database.write() as connection:

@@ -3,6 +3,7 @@
 import asyncio
 import os
 import secrets
+import sqlite3
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, nullcontext
 from pathlib import Path
@@ -79,6 +80,8 @@ class Database:
         """Creates a SQLite file that only its owner can read, and keeps other relays out of it."""
         if self.path is None:
             return
+        if sqlite3.sqlite_version_info < (3, 35):
+            raise SetupError(f"This Python has SQLite {sqlite3.sqlite_version}. Use 3.35 or later, or PostgreSQL")
         try:
             if not self.path.exists():
                 os.close(os.open(self.path, os.O_CREAT | os.O_WRONLY, 0o600))

@@ -14,7 +14,7 @@ from refetch.core.source import Source
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.leases import new_fence
-from refetch.store.tables import replicas, seen, sources
+from refetch.store.tables import baselines, replicas, seen, sources
 
 _FIELDS = [field.name for field in fields(Source)]
 _ALL = select(*(sources.c[name] for name in _FIELDS)).order_by(sources.c.name)
@@ -79,6 +79,10 @@ async def define(database: Database, configs: Iterable[SourceConfig]) -> None:
             source.configured, source.presentation = True, config.presentation
             if source.identity != config.identity:
                 await _start_anew(connection, source, config.identity)
+            if not config.baseline.every_seconds:  # no importer will come to clear these
+                source.baseline_error = None
+                staged = update(baselines).where(baselines.c.source == source.name, baselines.c.state == "staging")
+                await connection.execute(staged.values(state="removing"))
     async with database.write("sources") as connection:
         await connection.execute(update(sources).where(sources.c.name.not_in(names)).values(configured=False))
 
