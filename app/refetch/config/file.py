@@ -84,7 +84,8 @@ def load_config(path: Path) -> Config:
     except UnicodeDecodeError:
         raise SetupError(f"{path}: is not UTF-8. Save it as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
-        raise SetupError(f'{path}: is not valid TOML: {error}. Text goes in straight quotes, as in "a"') from None
+        hint = "Text needs straight quotes. Pasted text may hold curly ones, no-break spaces or a ``` fence"
+        raise SetupError(f"{path}: is not valid TOML: {error}. {hint}") from None
     return parse_config(document, str(path))
 
 
