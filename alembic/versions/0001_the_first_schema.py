@@ -122,6 +122,7 @@ def upgrade() -> None:
         sa.Column("gap_seq", sa.BigInteger(), nullable=False),
         sa.Column("pruned_seq", sa.BigInteger(), nullable=False),
         sa.Column("baseline_seq", sa.BigInteger(), nullable=False),
+        sa.Column("started_seq", sa.BigInteger(), nullable=False),
         sa.Column("gap_streak", sa.BigInteger(), nullable=False),
         sa.Column("window", sa.BigInteger(), nullable=False),
         sa.Column("events", sa.BigInteger(), nullable=False),

@@ -1,6 +1,7 @@
 """Serving a relay over HTTP until a signal stops it."""
 
 import asyncio
+import gc
 import os
 import signal
 import socket
@@ -78,6 +79,13 @@ def stop_on_signal() -> asyncio.Event:
     return stop
 
 
+def _quieten_the_collector() -> None:
+    """A full collection walks every imported module, and holds up all callbacks for some 70 ms."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000, 10, 10)
+
+
 def web_app(relay: Relay) -> FastAPI:
     app = create_app(relay)
     app.include_router(dashboard.router)
@@ -88,6 +96,7 @@ async def serve(settings: Settings, config: Config, listener: socket.socket, sto
     settings.require_api_key()
     async with open_relay(settings, config) as relay:
         server = Server(web_app(relay))
+        _quieten_the_collector()
         relay.start()
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())

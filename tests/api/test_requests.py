@@ -26,6 +26,7 @@ PATH = "/v1/subscriptions"
         ({"id": "a/b"}, "id: "),
         ({"max_batch": 1001}, "max_batch: "),
         ({"max_bacth": 5}, "Did you mean `max_batch`?"),
+        ({"path": "/hook"}, "path: unknown field"),
         ({"sources": ["mian"]}, "Did you mean `main`?"),
         ({"sources": []}, "sources: "),
         ({"resource_keys": [6291]}, "resource_keys.0: Input should be a valid string"),

@@ -30,7 +30,7 @@ class Site:
         self._faults = []
 
     async def __aenter__(self):
-        listener = listen("127.0.0.1", 0)
+        listener = listen(0)
         self.origin = f"http://127.0.0.1:{listener.getsockname()[1]}"
         self._server = Server(self._proxy())
         self._serving = asyncio.create_task(self._server.serve([listener]))

@@ -222,6 +222,15 @@ async def test_tokens_in_a_url_or_header_are_sent_intact_and_shown_nowhere(rig):
     assert (await deliveries(rig))[0]["reply"].startswith("\\x00<b>['***'")
 
 
+async def test_an_echo_of_the_path_shows_no_short_token_in_it(lite):
+    async def not_found(call, _):
+        return web.Response(status=404, text=f"Cannot POST {call.target}")
+
+    (await started(lite, url=f"{lite.subscriber.url}/Zk3x9Q")).hook = not_found
+    await lite.news()
+    assert (await deliveries(lite))[0]["reply"] == "Cannot POST ***"
+
+
 async def test_only_the_newest_attempts_are_kept_and_they_are_paged(rig):
     await rig.start(retention={"attempts_per_subscription": 3})
     await rig.subscribe(max_batch=1)

@@ -71,6 +71,15 @@ async def test_a_change_of_max_batch_discards_the_stored_message(rig):
     assert first.key not in [call.key for call in rig.subscriber.calls]
 
 
+async def test_turning_heartbeats_off_drops_one_that_the_subscriber_keeps_refusing(lite):
+    await started(lite, sources=["main"], heartbeat_seconds=1)
+    lite.subscriber.status = 400
+    assert await lite.news(after=1) == ["source.heartbeat"]
+    await change(lite, heartbeat_seconds=None)
+    lite.publish("a")
+    assert await lite.news() == ["a"]
+
+
 async def test_an_edit_that_keeps_the_message_does_not_repeat_it(rig):
     await started(rig)
     once_in_flight(rig, lambda: change(rig, description="renamed"))

@@ -180,6 +180,13 @@ async def test_a_tombstone_is_announced_as_deleted(lite):
     assert lite.subscriber.calls[0].data["resources"][0]["deleted"] is True
 
 
+async def test_a_tombstone_that_keeps_the_records_time_is_announced(lite):
+    records = await fixed(lite)
+    for deleted in False, True, False:
+        records[:] = [{"id": "a", "updatedAt": "2027-01-15T08:00:05.123Z", "deleted": deleted}]
+        assert await lite.news() == ["a"]
+
+
 @pytest.mark.parametrize(("start", "read"), [("now", 0), ("beginning", 3), ("2027-01-15T07:00:00.250Z", 2)])
 async def test_start_says_how_much_history_is_read(lite, start, read):
     for age in 86400, 3600, 60:

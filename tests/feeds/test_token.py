@@ -199,12 +199,14 @@ async def test_ids_and_tokens_arrive_exactly(rig):
 async def test_a_record_that_cannot_be_named_is_one_gap_and_the_page_goes_on(rig, bad):
     bad = f'{{"id": "{"é" * 513}"}}' if bad == "long" else bad
 
-    def page(id):
-        return httpx.Response(200, text=f'{{"data": [{bad}, {{"id": "{id}"}}], "checkpoint": "after-{id}"}}')
+    def page(id, end):
+        return httpx.Response(200, text=f'{{"data": [{bad}, {{"id": "{id}"}}], {end}}}')
 
-    await generic(rig, page("a"), page("b"))
+    last = '"has_more": false, "checkpoint": "c1"'
+    await generic(rig, page("a", '"next_cursor": "A"'), httpx.Response(400), page("b", last), page("c", last))
     assert await rig.news() == ["unreadable_record"]
-    assert await rig.news(after=100) == ["b"]
+    assert await rig.news(after=100) == ["b"]  # the same window, read again
+    assert await rig.news(after=100) == ["unreadable_record"]  # another event that looks the same
     assert (await rig.call("GET", "/v1/sources/main/trace?type=main&id=a"))["last_change"]
 
 
@@ -242,6 +244,43 @@ async def test_broken_paging_is_an_error_and_the_next_poll_starts_from_the_check
     await lite.poll()
     assert dict(route.calls.last.request.url.params) == {"checkpoint": "c0", "limit": "100"}
     assert (await lite.source())["state"] == "ok"
+
+
+@pytest.mark.parametrize("count", [100, 2])
+async def test_a_page_with_a_checkpoint_and_no_paging_keys_is_not_taken_for_the_end(lite, count):
+    pages = [{"data": [{"id": id} for id in range(size)], "checkpoint": "end", "next": "x"} for size in (count, 1)]
+    await generic(lite, *pages)
+    assert await lite.news() == []
+    assert "`fields.next_cursor` finds no next page" in (await lite.source())["last_error"]
+
+
+@pytest.mark.parametrize(
+    ("settings", "more", "sizes"),
+    [({}, True, [2, 2, 0]), ({"ends_at": "empty_page"}, None, [2, 1, 0]), ({"ends_at": "short_page"}, None, [2, 1])],
+)
+async def test_pages_that_each_have_a_checkpoint_are_read_to_the_end(lite, settings, more, sizes):
+    pages = [
+        {"data": [{"id": f"{n}-{id}"} for id in range(size)], "checkpoint": f"c{n}", "hasMore": more and size > 0}
+        for n, size in enumerate(sizes, 1)
+    ]
+    await generic(lite, *pages, page_size=2, **settings)
+    assert len(await lite.news(after=1)) == sum(sizes)
+    assert seconds((await lite.source())["fresh_as_of"]) == lite.clock()
+
+
+async def test_a_cursor_that_keeps_failing_is_given_up(lite):
+    await started(lite)
+    lite.publish(*range(150))
+    dead = []
+
+    async def fail_on_the_first_cursor(request):
+        if cursor := request.query_params.get("cursor"):
+            dead.append(cursor)
+        return Response(status_code=500) if cursor and cursor == dead[0] else None
+
+    lite.nektir.hook = fail_on_the_first_cursor
+    told = [id for _ in range(6) for id in await lite.news(after=10)]
+    assert (len(told), (await lite.source())["state"]) == (150, "ok")
 
 
 async def test_a_couchdb_that_was_recreated_is_a_gap(lite):

@@ -145,6 +145,12 @@ async def test_credentials_are_sent_and_an_echo_of_them_is_never_kept(lite, sett
     assert "s3cret" not in shown and "dXNlcjpzM2NyZXQ" not in shown
 
 
+async def test_a_token_in_the_sources_path_is_not_shown(lite):
+    lite.mock.route().side_effect = lambda request: httpx.Response(404, text=f"Cannot GET {request.url.path}")
+    await lite.start({"kind": "token", "url": "https://feed.test/0123456789abcdef0123/events"})
+    assert (await lite.source())["last_error"].endswith("Cannot GET /***/events")
+
+
 async def test_a_missing_variable_names_the_key_and_writes_nothing(lite, tmp_path):
     with pytest.raises(SetupError, match=r"refetch.toml: sources.main.bearer_token_env: the variable KEY is not set"):
         await started(lite, bearer_token_env="KEY")

@@ -272,6 +272,17 @@ async def test_a_listing_finds_silent_edits_and_hard_deletes_even_of_a_record_it
     assert await reconciled(rig) == {}
 
 
+async def test_records_of_an_earlier_definition_are_not_announced_as_deleted(lite):
+    await started(lite, LISTING)
+    lite.listing.put("old")
+    await lite.news()
+    lite.listing.hard_delete("old")
+    await lite.start(LISTING | {"params": {"includeDeleted": True}})
+    await lite.import_baseline()
+    assert await lite.news() == ["source_changed"]
+    assert await reconciled(lite) == {}
+
+
 async def test_a_record_made_just_after_the_listing_is_not_marked_deleted(lite):
     await started(lite, LISTING)
     lite.listing.hard_delete("a")

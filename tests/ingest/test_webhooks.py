@@ -76,6 +76,14 @@ async def test_a_feed_of_many_types_takes_the_type_from_the_event(lite):
     assert lite.subscriber.calls[0].data["resources"][0]["type"] == "store"
 
 
+async def test_an_event_has_the_feeds_type_unless_it_names_one_in_also(lite):
+    await started(lite, resource_type="client", also=[{"type": "account", "id": "accountId"}])
+    for event in "customer.deleted", "account.deleted":
+        await post_webhook(lite, {"type": event, "data": {"id": "a"}}, id=event)
+    await lite.news()
+    assert lite.subscriber.calls[0].data["lists"] == ["client", "account"]
+
+
 async def test_a_source_without_a_webhook_secret_takes_none(lite):
     await lite.start(LISTING)
     assert (await post_webhook(lite, DELETED)).status_code == 404

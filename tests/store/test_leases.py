@@ -105,6 +105,17 @@ async def test_a_rolling_change_of_config_is_one_resync(replicas):
     assert old.subscriber.take_reasons() == ["source_changed"]
 
 
+async def test_an_abandoned_change_of_config_leaves_no_source_silently_unpolled(replicas):
+    old = await replicas(sources=SOURCES)
+    new = await replicas(sources={"main": NEKTIR | NO_BASELINE | {"params": {"resource_type": "store"}}})
+    await balance(old, new)
+    await new.stop()
+    await balance(old)
+    listed = (await old.call("GET", "/v1/sources"))["data"]
+    assert {source["name"]: source["state"] for source in listed} == {"b": "ok", "c": "ok", "main": "failing"}
+    assert list(old.relay.crews.held) == ["b", "c"]
+
+
 async def test_a_change_through_any_replica_takes_effect_on_the_holder(replicas):
     first, second = await replicas(), await replicas()
     for id in "xy":

@@ -1,5 +1,6 @@
 """Serving baselines, so that any number of subscribers cost the upstream one download."""
 
+import asyncio
 import itertools
 import re
 import zlib
@@ -84,8 +85,9 @@ async def _chunks(relay: Relay, generation: str, resource: str) -> AsyncIterator
     for number in itertools.count():
         if relay.clock() - noted_at > baselines.READER_GRACE_SECONDS / 10:
             noted_at = relay.clock()
-            await baselines.note_reader(relay.database, generation, noted_at)
-        chunk = await baselines.read_chunk(relay.database, generation, resource, number)
+            await asyncio.shield(baselines.note_reader(relay.database, generation, noted_at))
+        # Shielded, because a reader that hangs up would otherwise cancel a query and cost its connection.
+        chunk = await asyncio.shield(baselines.read_chunk(relay.database, generation, resource, number))
         if chunk is None:
             break
         yield chunk

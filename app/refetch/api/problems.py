@@ -81,14 +81,15 @@ async def _invalid(request: Request, error: Exception) -> JSONResponse:
     if isinstance(getattr(error, "body", None), bytes):
         return problem(422, "Send the body as JSON, with `Content-Type: application/json`.")
     # Never the input, which may hold a secret.
-    return problem(422, " ".join(map(_explain, errors[:_MOST_ERRORS])))
+    skip = isinstance(error, RequestValidationError)  # its locations start with "body", "query" or "path"
+    return problem(422, " ".join(_explain(detail, skip) for detail in errors[:_MOST_ERRORS]))
 
 
-def _explain(error: Mapping[str, Any]) -> str:
-    path = [str(part)[:100] for part in error["loc"] if part not in ("body", "query", "path", "[key]")]
+def _explain(error: Mapping[str, Any], skip: int) -> str:
+    path = [str(part)[:100] for part in error["loc"][skip:] if part != "[key]"]
     text = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
-        nearest = suggest(path[-1], list(Spec.model_fields))
+        nearest = suggest(str(error["loc"][-1])[:100], list(Spec.model_fields))
         text = f"unknown field. {nearest}" if nearest.endswith("?") else "unknown field"
     return f"{'.'.join(path) or 'body'}: {text}{'' if text.endswith('?') else '.'}"
 

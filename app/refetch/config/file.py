@@ -15,6 +15,7 @@ from refetch.config.settings import MIN_KEY_LENGTH, Settings
 from refetch.config.source import SourceConfig, Variable
 from refetch.core.errors import SetupError
 from refetch.core.fields import NAME_PATTERN, Model, Name, check_header_value
+from refetch.core.redaction import MASK
 from refetch.core.signing import secret_bytes
 from refetch.core.subscription import CustomHeader, Spec
 
@@ -37,11 +38,18 @@ class Declared(Spec):
 
     def resolve(self, settings: Settings, place: str) -> tuple[Spec, str | None, str | None]:
         """The settings, the signing secret and the token, with variables replaced by their values."""
-        headers = {name: settings.secret(var, f"{place}.headers_env") for name, var in self.headers_env.items()}
+        headers = {
+            name: settings.secret(var, f"{place}.headers_env", _check_header) for name, var in self.headers_env.items()
+        }
         values = self.model_dump(include=set(Spec.model_fields)) | {"headers": self.headers | headers}
         secret = self.secret_env and settings.secret(self.secret_env, f"{place}.secret_env", secret_bytes)
         token = self.token_env and settings.secret(self.token_env, f"{place}.token_env", _check_token)
         return Spec.model_validate(values), secret, token
+
+
+def _check_header(value: str) -> None:
+    if MASK in check_header_value(value):
+        raise ValueError(f"holds {MASK}, which is how replies mask a value; set the real one")
 
 
 def _check_token(token: str) -> None:

@@ -150,7 +150,7 @@ class SourceConfig(Model):
 
     checkpoint_param: str = "checkpoint"
     start_tokens: dict[str, str] = {}  # what to send for each value of `start`
-    until_empty: bool = False
+    ends_at: Literal["checkpoint", "empty_page", "short_page"] = "checkpoint"
     reset_check: ResetCheck | None = None
 
     since_param: str = "updatedSince"

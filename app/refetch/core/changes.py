@@ -8,6 +8,7 @@ from refetch.core.times import SECOND
 
 MAX_ID_BYTES = 1024
 MAX_TYPE_BYTES = 256
+TOMBSTONE = "-"  # starts the digest of a deleted record
 
 
 class Change(NamedTuple):
@@ -40,6 +41,8 @@ def is_news(version: Version, known: Version | None) -> bool:
     if version.time != known.time:
         # The later copy counts, but a time that lay in the future proves nothing.
         return version.time is None or known.time is None or known.future or version.time > known.time
+    if version.digest.startswith(TOMBSTONE) != known.digest.startswith(TOMBSTONE):
+        return True  # deleting a record may leave its time alone
     # Two writes can share a coarse, missing or wrong time.
     unreliable = version.time is None or version.time % SECOND == 0 or known.future
     return unreliable and version.digest != known.digest

@@ -145,6 +145,9 @@ class Progress:
         before, after = Shape.of(old), Shape.of(new)
         if (before, old.sources, old.target) != (after, new.sources, new.target):
             self.restart()
+        wanted = {"source.heartbeat": new.heartbeat_seconds, "baseline.ready": new.baselines}
+        if self.message is not None and not wanted.get(self.message.body.type, True):
+            self.discard_message()
         self.retry_at = 0.0  # the edit may be the fix
         wider = after.filter.is_wider_than(before.filter)
         for name, source in sources.items():

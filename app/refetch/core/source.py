@@ -43,7 +43,7 @@ class Source:
 
     name: str
     identity: str  # a digest of the settings that a position is only valid for
-    configured: bool
+    configured: bool  # some running replica has it in its config
     presentation: Mapping[str, Any]  # stored, so that every replica composes the same messages
     feed: Mapping[str, Any]  # the engine's checkpoint and cursor, and the gap it owes until it has one
 
@@ -53,6 +53,7 @@ class Source:
     # Changes above `ready_seq` belong to a window that has been open since `held_since`.
     ready_seq: int = 0
     held_since: float | None = None
+    started_seq: int = 0  # rows up to here are from before the source was last started anew
     changed_at: float = 0.0  # never goes back, so the outbox's times are in sequence order
 
     # Every change that the feed showed at `fresh_as_of` is at or below `fresh_seq`.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Literal, NamedTuple, Self
+from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field, model_validator
 
@@ -170,4 +171,6 @@ class Subscription:
     def credentials(self) -> list[str]:
         """Everything that a subscriber's reply might echo and that must not be kept."""
         secrets = [secret for secret in (self.secret, self.previous_secret) if secret]
-        return [*secrets, *self.spec.headers.values(), *url_secrets(self.spec.url or "")]
+        url = self.spec.url or ""
+        # The whole path too: a short token in it can't be told from the rest.
+        return [*secrets, *self.spec.headers.values(), *url_secrets(url), urlsplit(url).path]

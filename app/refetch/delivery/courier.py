@@ -30,6 +30,7 @@ class Courier:
         self.stale = False  # memory may differ from the database, so read it again before acting
         self.finishing = False  # record the answer in flight, and start nothing more
         self._answer: Attempt | None = None  # not yet committed
+        self._cleared = False  # the stored message has been written since the last attempt
         self._rate_limited_until = 0.0
 
     def listens_to(self, source: str) -> bool:
@@ -40,9 +41,6 @@ class Courier:
     async def run_once(self) -> float:
         """Makes at most one attempt. Returns the time of the next, or NEVER until something changes."""
         try:
-            progress = self.stored.progress
-            # A first attempt follows a fenced write. A retry doesn't, so it checks for edits itself.
-            self.stale = self.stale or (progress.failures > 0 and self._clock() >= progress.retry_at)
             if (due_at := await self._prepare()) != NOW:
                 return due_at
             await self._attempt()
@@ -54,6 +52,7 @@ class Courier:
     async def _attempt(self) -> None:
         subscription, progress = self.stored.subscription, self.stored.progress
         assert progress.message is not None
+        self._cleared = False
         if subscription.spec.max_per_second is not None:
             self._rate_limited_until = self._clock() + 1 / subscription.spec.max_per_second
         self._answer = await self._sender.send(subscription, progress.message.key, progress.message.body)
@@ -79,13 +78,15 @@ class Courier:
                     due_at = NOW
 
             changed = self._answer is not None or before != (progress.message, progress.positions)
-            if not changed or await self._writer.save(progress, self._answer):
-                self._answer = None
+            # Every attempt follows a fenced write, a retry too, so none outruns an edit or a takeover.
+            unchecked = due_at == NOW and not self._cleared
+            if not (changed or unchecked) or await self._writer.save(progress, self._answer):
+                self._answer, self._cleared = None, due_at == NOW
                 return due_at
             self.stale = True
 
     async def _reload(self) -> bool:
-        self.stale = False
+        self.stale = self._cleared = False
         found = await subscriptions.get_many(self._database, [self.stored.subscription.id])
         if not found or found[0].owner != self._database.replica:
             self.stale, self._answer = True, None

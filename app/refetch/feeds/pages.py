@@ -30,6 +30,7 @@ class Pages:
     def __init__(self, upstream: Upstream) -> None:
         self._upstream = upstream
         self._config = upstream.config
+        self._paging_works = False
 
     @property
     def setting(self) -> str:
@@ -73,9 +74,25 @@ class Pages:
         else:
             found = getter(self._path)(reply.json)
         cursor = as_token(found, self.setting)
+        self._paging_works = self._paging_works or cursor is not None
         if cursor is not None and self._is_link(cursor):
             return self._upstream.resolve(cursor, reply.response.url)
         return cursor
+
+    async def confirm_end(self, query: Query, reply: Reply) -> None:
+        """A lone page that says nothing of a next one is either the end or a sign of a wrong setting.
+
+        Even a short one, since the upstream may cap the page size. Asking for a single record tells which.
+        """
+        count = len(self.items(reply))
+        full = count >= self._config.page_size and bool(self._config.limit_param)
+        if (not full and (self._paging_works or count < 2)) or self.speaks_of_paging(reply):
+            return
+        sample = await self.get(query, limit=1)
+        ignores_limit = len(self.items(sample)) > 1
+        if self.cursor(sample) is None and not self.has_more(sample) and (full or not ignores_limit):
+            raise self.no_cursor(reply, "the feed has more than one page")
+        self._paging_works = True
 
     def speaks_of_paging(self, reply: Reply) -> bool:
         """Whether the page has the keys that paging reads, so that finding no cursor means the end."""
@@ -88,7 +105,8 @@ class Pages:
         return is_present(self._path, reply.json)
 
     def no_cursor(self, reply: Reply, situation: str) -> FeedError:
-        return FeedError(f"{situation}, but `{self.setting}` finds no next page. The page {describe(reply.json)}")
+        hint = ". If each page has its own checkpoint, set `ends_at`" if self._config.engine == "token" else ""
+        return FeedError(f"{situation}, but `{self.setting}` finds no next page. The page {describe(reply.json)}{hint}")
 
     @property
     def _path(self) -> str:

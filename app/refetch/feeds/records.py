@@ -5,7 +5,7 @@ from typing import Any
 import orjson
 
 from refetch.config.source import SourceConfig
-from refetch.core.changes import MAX_TYPE_BYTES, Change, Record, Version, as_name, digest
+from refetch.core.changes import MAX_TYPE_BYTES, TOMBSTONE, Change, Record, Version, as_name, digest
 from refetch.core.paths import getter
 from refetch.core.times import parse_time
 from refetch.feeds.errors import FeedError
@@ -25,17 +25,18 @@ class RecordReader:
         self._updated_at = getter(fields.updated_at)
         self._also = [(also.type, getter(also.id), getter(also.key)) for also in config.also]
 
-    def event(self, item: Any) -> Record:
-        """An item of a token feed, where a repeat can only be known by its event id."""
+    def event(self, item: Any, checkpoint: str | None = None) -> Record:
+        """An item of a token feed. A repeat is known by its event id, or if nameless, by its window and content."""
         changes = self.changes(item, self._times(item))
         identity = as_name(self._event_id(item))
-        return Record(identity if identity or changes else f"!{digest(item)}", changes)
+        return Record(identity if identity or changes else f"!{digest([checkpoint, item])}", changes)
 
     def version(self, item: Any, now: int) -> Record:
         """An item of a timestamp feed, which is the latest copy of a resource."""
         changes = self.changes(item, self._times(item) or {"updated_at": self._updated_at(item)})
         time, content = self.time(item), digest(item)
-        version = Version(time, content, time is not None and time > now)
+        mark = TOMBSTONE if changes and changes[0].deleted else ""
+        version = Version(time, mark + content, time is not None and time > now)
         if not changes:
             return Record(f"!{content}", changes, version)
         type, id = changes[0][:2]

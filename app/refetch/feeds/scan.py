@@ -26,7 +26,6 @@ class Scanner:
     def __init__(self, upstream: Upstream) -> None:
         self._config = upstream.config
         self._pages, self._reader = Pages(upstream), RecordReader(upstream.config)
-        self._paging_works = False
         self.unit = unit(self._config.time_format, self._config.time_precision)
 
     def scan(self, since: int, cursor: str | None = None) -> AsyncIterator[Page]:
@@ -52,28 +51,13 @@ class Scanner:
             if following is None:
                 if self._pages.has_more(reply):
                     raise self._pages.no_cursor(reply, "the page says that there is more")
-                if cursor is None and not self._pages.speaks_of_paging(reply):
-                    await self._confirm_end(since, reply, len(items))
+                if cursor is None:
+                    await self._pages.confirm_end(self.since_query(since), reply)
                 yield Page(reply, items, last=True)
                 return
             trail.follow(following)
-            self._paging_works, cursor = True, following
+            cursor = following
             yield Page(reply, items, cursor)
-
-    async def _confirm_end(self, since: int, reply: Reply, count: int) -> None:
-        """A lone page that says nothing of a next one is either the end or a sign of a wrong setting.
-
-        Even a short one, since the upstream may cap the page size. Asking for a single record tells which.
-        """
-        config = self._config
-        full = count >= config.page_size and bool(config.limit_param)
-        if not full and (self._paging_works or count < 2):
-            return
-        sample = await self._pages.get(self.since_query(since), limit=1)
-        ignores_limit = len(self._pages.items(sample)) > 1
-        if self._pages.cursor(sample) is None and (full or not ignores_limit):
-            raise self._pages.no_cursor(reply, "the feed has more than one page")
-        self._paging_works = True
 
     async def _by_time(self, since: int) -> AsyncIterator[Page]:
         """Page numbers and offsets skip a record whenever an earlier one changes and moves to the end.

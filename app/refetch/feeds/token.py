@@ -1,5 +1,6 @@
 """The engine for feeds whose upstream issues the position."""
 
+import math
 from collections.abc import AsyncIterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -51,7 +52,7 @@ class TokenFeed:
         while True:
             if state.opened_at is None:
                 state.opened_at = self._upstream.clock()
-            reply = await self._request(state)
+            reply = await self._pages.get(self._query(state), state.cursor)
 
             if state.cursor is not None and reply.matches(errors.cursor_expired):
                 state.close_window()
@@ -69,24 +70,23 @@ class TokenFeed:
                 trail = Trail()
                 continue
 
-            step = self._advance(state, reply, trail)
+            step = await self._advance(state, reply, trail)
             yield step
             if step.fresh_as_of is not None:
                 return
             renewed = renewed or step.gap is not None
 
-    async def _request(self, state: _State) -> Reply:
-        if state.cursor is not None:
-            return await self._pages.get([], state.cursor)
+    def _query(self, state: _State) -> list[tuple[str, str]]:
+        """Never both tokens."""
         token = state.checkpoint or self._config.start_tokens.get(self._start(state))
-        return await self._pages.get([(self._config.checkpoint_param, token)] if token else [])
+        return [(self._config.checkpoint_param, token)] if token and state.cursor is None else []
 
     def _start(self, state: _State) -> str:
         return self._config.start if state.owed in ("source_started", "source_changed") else "now"
 
-    def _advance(self, state: _State, reply: Reply, trail: Trail) -> Step:
+    async def _advance(self, state: _State, reply: Reply, trail: Trail) -> Step:
         items = self._pages.items(reply)
-        records = [self._reader.event(item) for item in items]
+        records = [self._reader.event(item, state.checkpoint) for item in items]
         state.named = state.named or self._reader.require_names(items, records)
         silent = state.owed is not None and self._start(state) == "now"
 
@@ -102,7 +102,11 @@ class TokenFeed:
                 f"a page has neither a checkpoint at `fields.checkpoint` ({path}) nor a next page at "
                 f"`{self._pages.setting}`. It {describe(reply.json)}"
             )
-        more = bool(self._pages.has_more(reply) or (self._config.until_empty and items))
+        ends_at = self._config.ends_at
+        if ends_at == "checkpoint" and state.cursor is None:
+            await self._pages.confirm_end(self._query(state), reply)
+        goes_on_from = {"checkpoint": math.inf, "empty_page": 1, "short_page": self._config.page_size}[ends_at]
+        more = self._pages.has_more(reply) or len(items) >= goes_on_from
         if more:
             trail.follow(checkpoint)
         state.checkpoint, state.cursor = checkpoint, None

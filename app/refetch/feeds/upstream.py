@@ -68,7 +68,7 @@ class Upstream:
     ) -> None:
         self.config, self.clock = config, clock
         self._endpoint = httpx.URL(config.endpoint)
-        self._secrets = url_secrets(f"?{self._endpoint.query.decode()}")
+        self._secrets = url_secrets(config.endpoint)
         place = f"{settings.config_file}: sources.{config.name}"
 
         def secret(variable: str, key: str, in_header: bool = False) -> str:

@@ -39,7 +39,9 @@ class InboundWebhook:
         if not any(fnmatchcase(event, pattern) for pattern in webhook.events):
             return []
         # A feed of many types names the type in each event, as in "store.deleted".
-        type = event.rpartition(".")[0] if config.fields.type or config.also else config.resource_type
+        type = event.rpartition(".")[0]
+        if not config.fields.type and type not in [also.type for also in config.also]:
+            type = config.resource_type
         found = getter(webhook.id)(payload)
         ids = [as_name(value) for value in (found if isinstance(found, list) else [found])]
         if not type or None in ids:

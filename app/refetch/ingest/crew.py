@@ -1,14 +1,14 @@
 """Running a poller and an importer for each source that this replica holds."""
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 
 from refetch.feeds.upstream import Upstream
 from refetch.ingest.importer import Importer
 from refetch.ingest.poller import Poller
 from refetch.loops import cancel, repeat
 from refetch.store.database import Database
-from refetch.store.sources import Lease
+from refetch.store.sources import Lease, LeaseLostError
 from refetch.store.watch import Watch
 
 
@@ -25,11 +25,18 @@ class Crew:
         self.tasks: list[asyncio.Task[object]] = []
 
     def start(self) -> None:
-        name = self.lease.source
-        self.tasks = [asyncio.create_task(repeat(f"poller {name}", self.poller.run_once, self.wake_poller))]
+        self._start("poller", self.poller.run_once, self.wake_poller)
         if self.importer is not None:
-            importing = repeat(f"importer {name}", self.importer.run_once, self.wake_importer)
-            self.tasks.append(asyncio.create_task(importing))
+            self._start("importer", self.importer.run_once, self.wake_importer)
+
+    def _start(self, role: str, run_once: Callable[[], Awaitable[float]], wake: asyncio.Event) -> None:
+        async def step() -> float:
+            try:
+                return await run_once()
+            except LeaseLostError:
+                return 60  # an ordinary handover: the next look at the leases ends this task
+
+        self.tasks.append(asyncio.create_task(repeat(f"{role} {self.lease.source}", step, wake)))
 
 
 class Crews:

@@ -19,6 +19,7 @@ from refetch.store.sources import Lease
 log = structlog.get_logger()
 
 _READ_AHEAD_PAGES = 16
+_TRIES_PER_CURSOR = 5
 
 
 class Poller:
@@ -56,13 +57,16 @@ class Poller:
     async def _poll(self, feed: dict[str, object]) -> float:
         """Reads the feed to its end, fetching the next pages while the last are stored. Returns when to poll next."""
         name, started_at, progressed = self._lease.source, self._clock(), False
+        if self._failures >= _TRIES_PER_CURSOR:
+            feed["cursor"] = None  # it may be what the upstream fails on, and the checkpoint is always safe
         queue = asyncio.Queue[Step | Exception | None](_READ_AHEAD_PAGES)
         reader = asyncio.create_task(self._read(feed, queue))
         try:
             while True:
                 ready = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
                 if steps := [step for step in ready if isinstance(step, Step)]:
-                    progressed = await self._store(steps) > 0 or progressed
+                    await self._store(steps)
+                    progressed = True
                 if not isinstance(end := ready[-1], Step):
                     break
         finally:
@@ -89,7 +93,7 @@ class Poller:
         else:
             await queue.put(None)
 
-    async def _store(self, steps: list[Step]) -> int:
+    async def _store(self, steps: list[Step]) -> None:
         name = self._lease.source
         count, recoveries = await ingest.record_steps(self._database, self._lease, steps, self._clock())
         telemetry.EVENTS.labels(name).inc(count)
@@ -99,4 +103,3 @@ class Poller:
             else:
                 telemetry.RECOVERIES.labels(name, reason).inc()
                 log.warning("recovered", source=name, reason=reason)
-        return count

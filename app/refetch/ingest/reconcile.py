@@ -83,9 +83,10 @@ class Reconciler:
     async def _spool_outbox(self, known: Spool) -> None:
         """A record that was created and removed between two listings is in neither, but the outbox knows it."""
         after, typed = 0, bool(self._config.fields.type)
+        started_seq = (await sources.get(self._database, *self._lease)).started_seq
         while batch := await outbox.scan(self._database, self._lease.source, after, _BATCH):
             after = batch[-1].first_seq
-            live = (row for row in batch if not row.deleted and row.seq <= self._new.head)
+            live = (row for row in batch if not row.deleted and started_seq < row.seq <= self._new.head)
             known.add([(row.type, row.id) for row in live if typed or row.type == self._config.resource_type])
 
     async def _stored_digests(self, old: Baseline, bucket: int) -> Digests:

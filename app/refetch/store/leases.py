@@ -9,7 +9,7 @@ import secrets
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from sqlalchemy import delete, func, select, update
+from sqlalchemy import ColumnElement, delete, func, select, update
 
 from refetch.store import dialect
 from refetch.store.database import Database
@@ -63,20 +63,33 @@ async def held_subscriptions(database: Database) -> dict[str, int]:
     return {row.subscription_id: row.fence for row in await database.read(mine)}
 
 
+_SOURCES = select(*sources.c["name", "identity", "configured", "last_error", "owner", "fence"]).order_by(sources.c.name)
+_UNPOLLED = "no running replica has the stored definition of this source. Restart one with the config that you want"
+
+
+def _if_unchanged(name: str, fence: int) -> ColumnElement[bool]:
+    """Never waits for the row: the next look at the leases tries again."""
+    free = select(sources.c.name).where(sources.c.name == name, sources.c.fence == fence)
+    return sources.c.name.in_(free.with_for_update(skip_locked=True))
+
+
 async def _balance_sources(database: Database, live: Mapping[str, Mapping[str, str]]) -> dict[str, int]:
     """Every replica works out the same assignment, among the replicas whose definition is the stored one."""
     me, load, held = database.replica, dict.fromkeys(live, 0), {}
-    columns = sources.c.name, sources.c.identity, sources.c.configured, sources.c.owner, sources.c.fence
-    for name, identity, configured, owner, fence in await database.read(select(*columns).order_by(sources.c.name)):
-        able = [id for id, identities in live.items() if configured and identities.get(name) == identity]
+    for name, identity, configured, error, owner, fence in await database.read(_SOURCES):
+        able = [id for id, identities in live.items() if identities.get(name) == identity]
+        wanted = any(name in identities for identities in live.values())
+        if wanted != configured or (wanted and not able and error != _UNPOLLED):
+            news = {"configured": wanted} | ({"last_error": _UNPOLLED} if wanted and not able else {})
+            async with database.write("sources") as connection:
+                await connection.execute(update(sources).where(_if_unchanged(name, fence)), news)
         chosen = min(able, key=load.__getitem__, default=None)
         if chosen is not None:
             load[chosen] += 1
         if owner == me and chosen == me:
             held[name] = fence
         elif owner == me or (chosen == me and owner not in live):
-            free = select(sources.c.name).where(sources.c.name == name, sources.c.fence == fence)
-            statement = update(sources).where(sources.c.name.in_(free.with_for_update(skip_locked=True)))
+            statement = update(sources).where(_if_unchanged(name, fence))
             fence = new_fence()
             async with database.write("subscriptions") as connection:
                 moved = await connection.execute(statement.values(owner=me if chosen == me else None, fence=fence))

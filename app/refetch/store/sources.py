@@ -68,9 +68,7 @@ async def edit(
 
 async def define(database: Database, configs: Iterable[SourceConfig]) -> None:
     """Stores a starting replica's definitions. One whose identity has changed starts anew."""
-    names = []
     for config in configs:
-        names.append(config.name)
         new = Source(config.name, config.identity, True, config.presentation, {"owed": "source_started"})
         async with database.write() as connection:
             statement = dialect.insert(database.postgres, sources).on_conflict_do_nothing()
@@ -83,14 +81,13 @@ async def define(database: Database, configs: Iterable[SourceConfig]) -> None:
                 source.baseline_error = None
                 staged = update(baselines).where(baselines.c.source == source.name, baselines.c.state == "staging")
                 await connection.execute(staged.values(state="removing"))
-    async with database.write("sources") as connection:
-        await connection.execute(update(sources).where(sources.c.name.not_in(names)).values(configured=False))
 
 
 async def _start_anew(connection: AsyncConnection, source: Source, identity: str) -> None:
     feed: Mapping[str, Any] = {"owed": "source_changed" if source.gap_seq else "source_started"}
     source.identity, source.feed, source.floor, source.last_error = identity, feed, None, None
     source.baseline = source.baseline_error = source.drift = None
+    source.started_seq = source.head
     await connection.execute(delete(seen).where(seen.c.source == source.name))
     await connection.execute(_SAVE, {"_name": source.name, "owner": None, "fence": new_fence()})
 
