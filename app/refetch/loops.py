@@ -64,6 +64,6 @@ class Pacer:
         self._rested_at = time.monotonic()
 
     async def breathe(self) -> None:
-        if time.monotonic() - self._rested_at > 0.003:
+        if time.monotonic() - self._rested_at > 0.002:
             await asyncio.sleep(0.001)  # a real pause: SQLite's threads can't run during `sleep(0)`
             self._rested_at = time.monotonic()

@@ -3,6 +3,7 @@ import re
 import pytest
 from aiohttp import web
 from playwright.async_api import expect
+from starlette.responses import Response
 
 from tests.dashboard.site import PHONE
 from tests.support.rig import API_KEY, NEKTIR, NO_BASELINE, READ_KEY
@@ -133,6 +134,31 @@ async def test_a_source_shows_its_error_recovery_and_drift_by_the_relays_clock(s
     await rig.news(60)
     await site.refresh()
     await expect(site.row("main")).to_contain_text("Last recovery: checkpoint_expired")
+
+
+async def test_a_baseline_shows_its_progress_and_then_why_it_failed(site):
+    async def look_and_fail(request):
+        if request.url.path != "/v1/exports":
+            return None
+        await site.open()
+        shown.append(await site.value("main", "Baseline").inner_text())
+        return Response(status_code=500)
+
+    shown = []
+    await site.rig.start(NEKTIR)
+    site.rig.nektir.hook = look_and_fail
+    await site.rig.import_baseline()
+    await site.refresh()
+    assert shown[0].split() == ["reading", "0", "records", "so", "far"]
+    await expect(site.row("main")).to_contain_text("Baseline: the upstream answered 500")
+
+
+async def test_a_source_that_is_polled_seldom_is_not_late_between_polls(site):
+    await site.rig.start(NEKTIR | {"poll_seconds": 3600})
+    await site.rig.subscribe()
+    site.rig.clock.advance(3000)
+    await site.open()
+    await expect(site.page.locator("#verdict")).to_contain_text("Caches are fresh")
 
 
 async def test_a_subscriber_that_lags_without_failing_is_not_called_fresh(site):
