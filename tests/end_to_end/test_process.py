@@ -126,6 +126,10 @@ async def test_input_past_each_limit_is_refused_within_a_cap_on_memory(upstream,
             reply = await relay.api.post("/v1/subscriptions", content=content)
             assert (reply.status_code, "limit of 1 MiB" in reply.json()["detail"]) == (413, True)
 
+        for ids, cause in (["x" * 1025], "1024"), (["x"] * 10_001, "10000"):
+            reply = await relay.api.post("/v1/subscriptions", json={"target": "pull", "resource_ids": ids})
+            assert (reply.status_code, cause in reply.json()["detail"]) == (422, True)
+
         subscriber.hook = endless_reply
         await relay.call("POST", "/v1/subscriptions", {"id": "sub", "url": subscriber.url})
         assert (await relay.call("POST", "/v1/subscriptions/sub/test"))["delivered"]
