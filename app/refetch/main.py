@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import structlog
@@ -94,13 +95,15 @@ def web_app(relay: Relay) -> FastAPI:
 
 async def serve(settings: Settings, config: Config, listener: socket.socket, stop: asyncio.Event) -> None:
     settings.require_api_key()
+    host, port = listener.getsockname()[:2]
+    if "REFETCH_URL" not in settings.environment:  # links must not lead to whatever else has port 8080
+        settings = replace(settings, url=f"http://127.0.0.1:{port}")
     async with open_relay(settings, config) as relay:
         server = Server(web_app(relay))
         _quieten_the_collector()
         relay.start()
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
-        host, port = listener.getsockname()[:2]
         log.info("serving", host=host, port=port, sources=len(config.sources), replica=relay.database.replica)
         await stop.wait()
         log.info("stopping")

@@ -80,6 +80,13 @@ async def test_kill_9_during_an_import_leaves_the_old_generation_and_no_staging(
         assert (await relay.api.get(f"/v1/sources/main/baseline/{old}/products")).content == row("a")
 
 
+async def test_links_follow_the_port_unless_an_address_is_set(upstream, tmp_path):
+    async with RelayProcess(tmp_path, "sqlite:///refetch.db", env={"REFETCH_URL": ""}) as relay:
+        await source_shows(relay, "gen_")
+        files = (await relay.call("GET", "/v1/sources/main/baseline"))["files"]
+        assert files[0]["url"].startswith(f"{relay.url}/v1/")
+
+
 async def test_sigterm_abandons_a_hanging_callback_which_is_sent_again(upstream, database_url, tmp_path):
     async def hang(*_):
         await asyncio.sleep(100)
