@@ -18,7 +18,8 @@ from refetch.store.sources import Lease
 
 log = structlog.get_logger()
 
-_READ_AHEAD_PAGES = 16
+# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one writer from callbacks.
+_READ_AHEAD_RECORDS = 3200
 _TRIES_PER_CURSOR = 5
 
 
@@ -59,7 +60,7 @@ class Poller:
         name, started_at, progressed = self._lease.source, self._clock(), False
         if self._failures >= _TRIES_PER_CURSOR:
             feed["cursor"] = None  # it may be what the upstream fails on, and the checkpoint is always safe
-        queue = asyncio.Queue[Step | Exception | None](_READ_AHEAD_PAGES)
+        queue = asyncio.Queue[Step | Exception | None](max(1, _READ_AHEAD_RECORDS // self._upstream.config.page_size))
         reader = asyncio.create_task(self._read(feed, queue))
         try:
             while True:
