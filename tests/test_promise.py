@@ -10,6 +10,7 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_sta
 from starlette.responses import Response
 
 from refetch.core.times import rfc3339
+from refetch.delivery import batches
 from tests.support.rig import LISTING, NEKTIR, NO_BASELINE, Rig, seconds
 
 SOURCES = {"main": NEKTIR | NO_BASELINE | {"page_size": 2}, "erp": LISTING | NO_BASELINE | {"page_size": 2}}
@@ -101,6 +102,13 @@ class Promise(RuleBasedStateMachine):
         assert [change for change in self.uncovered if change[2] <= fresh] == []
         assert self.faults == []
 
+    @rule(source=st.sampled_from(list(SOURCES)))
+    def republish_during_a_sweep(self, source):
+        for _ in range(2):
+            self.publish(source, [*"abc", None, *"def"])
+            self.poll(0, None)
+            self.deliver("ok", 1, 0)
+
     @rule()
     def restart(self):
         self.run(self.rig.start(poll=False))
@@ -146,9 +154,10 @@ class Promise(RuleBasedStateMachine):
             self.run(self.databases.drop_all())
 
 
-def test_every_change_is_covered_and_no_key_has_two_bodies(databases):
+def test_every_change_is_covered_and_no_key_has_two_bodies(databases, monkeypatch):
+    monkeypatch.setattr(batches, "_CHUNK_ROWS", 1)  # or one early read would serve the whole sweep
     options = settings(
-        max_examples=30,
+        max_examples=20,
         stateful_step_count=30,
         derandomize=True,
         database=None,

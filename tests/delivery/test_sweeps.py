@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from refetch.delivery import batches
 from refetch.store import outbox
 from tests.support.rig import NEKTIR, NO_BASELINE, seconds
 from tests.support.subscriber import SECRET
@@ -55,7 +56,8 @@ async def test_a_subscriber_that_was_down_for_20000_events_catches_up_in_20_call
     assert (await rig.subscription())["pending"] == 0
 
 
-async def test_resources_republished_faster_than_they_are_taken_are_all_announced(rig):
+async def test_resources_republished_faster_than_they_are_taken_are_all_announced(rig, monkeypatch):
+    monkeypatch.setattr(batches, "_CHUNK_ROWS", 100)  # or one early read would serve the whole sweep
     await rig.start()
     await rig.subscribe()
     ticks, told_at, claims = [], {}, 0

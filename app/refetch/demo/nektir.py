@@ -99,14 +99,6 @@ class Nektir:
         if not silent:
             self._announce("product", id)
 
-    def delete_store(self, id: str, *, silent: bool = False) -> None:
-        """Removes the store and its inventory."""
-        del self._stores[id]
-        for product_id in [product_id for product_id, rows in self._inventory.items() if id in rows]:
-            self.delete_inventory(product_id, id, silent=silent)
-        if not silent:
-            self.publish("store", id)
-
     def delete_inventory(self, product_id: str, store_id: str, *, silent: bool = False) -> None:
         del self._inventory[product_id][store_id]
         if not self._inventory[product_id]:
