@@ -65,5 +65,10 @@ class Pacer:
 
     async def breathe(self) -> None:
         if time.monotonic() - self._rested_at > 0.002:
-            await asyncio.sleep(0.001)  # a real pause: SQLite's threads can't run during `sleep(0)`
+            # A callback takes dozens of turns of the loop, so rest on for a little while others use the time.
+            for _ in range(4):
+                used = time.process_time()
+                await asyncio.sleep(0.001)  # a real pause: SQLite's threads can't run during `sleep(0)`
+                if time.process_time() - used < 0.0002:
+                    break
             self._rested_at = time.monotonic()

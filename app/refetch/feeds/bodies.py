@@ -11,7 +11,7 @@ import httpx
 from refetch.feeds.errors import FeedError
 
 MIB = 1024 * 1024
-_PIECE = 64 * 1024
+_PIECE = 32 * 1024
 
 
 class Budget:
