@@ -9,6 +9,7 @@ import httpx
 
 from refetch.core.changes import as_name
 from refetch.core.times import TimeFormat, parse_time
+from refetch.feeds.pages import MAX_TOKEN_BYTES, next_link
 
 # Parameter names that APIs commonly use, tried only after the configured one has failed.
 PARAMETERS = {
@@ -39,7 +40,7 @@ def _is_time(value: Any) -> bool:
 
 
 def _is_token(value: Any) -> bool:
-    return as_name(value, 16 * 1024) is not None
+    return as_name(value, MAX_TOKEN_BYTES) is not None
 
 
 # For each field: what its value must be, and patterns for its path (lower case, without `_` or `-`), best first.
@@ -84,7 +85,7 @@ def time_format_of(value: Any) -> TimeFormat | None:
 
 def paging_of(response: httpx.Response, page: Any) -> tuple[str, dict[str, str]] | None:
     """Where the reply names its next page, in words and as settings."""
-    if any("next" in str(rel).lower().split() for rel in response.links):
+    if next_link(response) is not None:
         return "in the Link header", {"paging": "link"}
     if path := path_of("next_url", [page]):
         return f"a URL at `{path}`", {"paging": "url", "fields.next_url": path}

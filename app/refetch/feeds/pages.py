@@ -2,12 +2,14 @@
 
 from typing import Any
 
+import httpx
+
 from refetch.core.changes import as_name
 from refetch.core.paths import getter, is_present
 from refetch.feeds.errors import FeedError
 from refetch.feeds.upstream import Query, Reply, Upstream, with_query
 
-_MAX_TOKEN_BYTES = 16 * 1024
+MAX_TOKEN_BYTES = 16 * 1024
 
 
 def describe(value: Any) -> str:
@@ -20,10 +22,15 @@ def describe(value: Any) -> str:
 def as_token(value: object, setting: str) -> str | None:
     if value is None or value == "":
         return None
-    token = as_name(value, _MAX_TOKEN_BYTES)
+    token = as_name(value, MAX_TOKEN_BYTES)
     if token is None:
         raise FeedError(f"`{setting}` found {value!r:.60}, which is not a token of at most 16 KiB")
     return token
+
+
+def next_link(response: httpx.Response) -> str | None:
+    """The `rel="next"` of a Link header, where it may be one of several relations."""
+    return next((link["url"] for rel, link in response.links.items() if "next" in str(rel).lower().split()), None)
 
 
 class Pages:
@@ -67,8 +74,7 @@ class Pages:
         if more is False:
             return None
         if config.paging == "link":
-            links = reply.response.links.items()
-            found = next((link["url"] for rel, link in links if "next" in str(rel).lower().split()), None)
+            found = next_link(reply.response)
         elif config.paging == "header":
             found = reply.response.headers.get(config.next_header)
         else:
@@ -86,7 +92,7 @@ class Pages:
         """
         count = len(self.items(reply))
         full = count >= self._config.page_size and bool(self._config.limit_param)
-        if (not full and (self._paging_works or count < 2)) or self.speaks_of_paging(reply):
+        if (not full and (self._paging_works or count < 2)) or self._speaks_of_paging(reply):
             return
         sample = await self.get(query, limit=1)
         ignores_limit = len(self.items(sample)) > 1
@@ -94,7 +100,7 @@ class Pages:
             raise self.no_cursor(reply, "the feed has more than one page")
         self._paging_works = True
 
-    def speaks_of_paging(self, reply: Reply) -> bool:
+    def _speaks_of_paging(self, reply: Reply) -> bool:
         """Whether the page has the keys that paging reads, so that finding no cursor means the end."""
         if self.has_more(reply) is not None:
             return True

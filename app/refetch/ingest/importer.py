@@ -46,16 +46,16 @@ class Importer:
         return source.baseline_requested or (wanted and now >= self._retry_at)
 
     async def run_once(self) -> float:
-        await sources.get(self._database, *self._lease)  # only the holder may clear away an import
         await self._abandon("the relay stopped during the import")
-        if self.is_due(await sources.get(self._database, *self._lease)):
-            await self._attempt()
+        source = await sources.get(self._database, *self._lease)
+        if self.is_due(source):
+            await self._attempt(source)
         return _IDLE_SECONDS
 
-    async def _attempt(self) -> None:
+    async def _attempt(self, source: Source) -> None:
         name = self._lease.source
         try:
-            baseline = await self._import()
+            baseline = await self._import(source)
         except LeaseLostError:
             raise
         except Exception as problem:
@@ -74,14 +74,14 @@ class Importer:
             log.info("baseline ready", source=name, generation=baseline.generation, records=baseline.records)
 
     async def _abandon(self, error: str) -> None:
+        """The fenced write comes first, so only the holder can clear away an import."""
         for staged in await baselines.in_states(self._database, "staging"):
             if staged.source == self._lease.source:
                 async with sources.edit(self._database, *self._lease) as (_, source):
                     source.baseline_error = error
                 await baselines.remove(self._database, staged.generation)
 
-    async def _import(self) -> Baseline:
-        source = await sources.get(self._database, *self._lease)
+    async def _import(self, source: Source) -> Baseline:
         old = await baselines.get(self._database, source.baseline)
         new = await baselines.begin(self._database, self._lease, self._clock())
         with TemporaryFile() as file:  # nameless, so that no crash leaves it behind
