@@ -16,6 +16,7 @@ from refetch.delivery.composer import Composer
 from refetch.delivery.control import Control
 from refetch.delivery.dispatcher import Dispatcher
 from refetch.delivery.pull import Pulls
+from refetch.delivery.roster import Roster
 from refetch.delivery.sender import Sender
 from refetch.delivery.streams import Streams
 from refetch.feeds.webhook import InboundWebhook
@@ -53,12 +54,12 @@ class Relay:
         composer = Composer(database, self.watch, clock, self.settings.url)
         self.crews = Crews(database, self.watch)
         self.dispatcher = Dispatcher(database, self.watch, self._writer, composer, sender, clock)
+        self.roster = Roster(database, self.watch, self.dispatcher, clock)
         self.pulls = Pulls(database, self.watch, self._writer, composer, clock)
         self.streams = Streams(database, self.watch, composer, clock)
         self.control = Control(database, self._writer, sender, clock)
         self.dispatcher.listeners.append(self.pulls.wake)
         self.stopping = False
-        self._fingerprint: object = None
         self._half_stored = False  # a reload failed, so the database may hold parts of either config
         self._tasks: list[asyncio.Task[object]] = []
 
@@ -84,16 +85,15 @@ class Relay:
         await leases.heartbeat(self.database, identities, self.streams.audiences())
         return _HEARTBEAT_SECONDS
 
-    async def balance(self) -> float:
-        """Takes this replica's share of the work, and passes on edits made through any replica."""
+    async def hold_sources(self) -> float:
         async with self._turn:
-            share = await leases.balance(self.database)
-            await self.crews.hold(share.sources, self._definitions.upstreams)
-            if share.subscriptions != self._fingerprint:
-                self._fingerprint = None
-                await self.dispatcher.hold(await leases.held_subscriptions(self.database))
-                self._fingerprint = share.subscriptions
+            await self.crews.hold(await leases.balance(self.database), self._definitions.upstreams)
         return _HEARTBEAT_SECONDS
+
+    async def balance(self) -> None:
+        """Takes this replica's share of all the work."""
+        await self.hold_sources()
+        await self.roster.balance()
 
     async def store_definitions(self, source_names: Iterable[str], subscription_ids: Iterable[str]) -> None:
         declared = self._definitions.declared
@@ -148,7 +148,9 @@ class Relay:
         self.database.on("subscriptions", edited.set)
         loops = [
             repeat("heartbeat", self.heartbeat),
-            repeat("leases", self.balance, edited, rest=3),
+            repeat("leases", self.hold_sources, edited, rest=3),
+            repeat("roster", self.roster.run_once, self.roster.edited, rest=3),
+            repeat("unparked", self.roster.adopt, self.roster.unparked),
             repeat("watch", self.watch.run_once, self.watch.wake),
             repeat("streams", self.streams.run_once, self.streams.edited, rest=3),
             repeat("pruner", self.prune),

@@ -172,13 +172,15 @@ class Rig:
         return (await self.source(name))["baseline"]
 
     async def deliver(self, most=10_000):
-        """Lets each subscription make up to `most` attempts, or as many as are due."""
+        """Lets each subscription make up to `most` attempts, or as many as are due. Then parks the idle."""
         await self.relay.watch.run_once()
         await self.relay.balance()
+        await self.relay.roster.unpark_due()
         for courier in list(self.relay.dispatcher.couriers.values()):
             for _ in range(most):
                 if await courier.run_once() > self.clock():
                     break
+        await self.relay.roster.park()
 
     async def news(self, after=0):
         """Waits, polls and delivers. Returns the ids sent in this round, with a resync's reason in its place."""

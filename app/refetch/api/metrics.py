@@ -12,7 +12,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from refetch import telemetry
 from refetch.api.access import READER, TheRelay
-from refetch.api.subscription_views import count_pending, with_readers
+from refetch.api.pending import as_they_stand, estimate_pending
 from refetch.core.progress import State
 from refetch.core.verdict import Level, Standing, Trouble, age, judge, source_lag
 from refetch.store import leases, sources, subscriptions
@@ -71,7 +71,10 @@ async def get_metrics(relay: TheRelay) -> Response:
     groups: dict[str, list[Standing]] = defaultdict(list)
     for standing in everyone:
         groups[standing.id if standing.declared else telemetry.OTHERS].append(standing)
-    counts = Counter((label, one.state) for label, group in groups.items() for one in group)
+    counts = Counter[tuple[str, State]]()
+    for label, group in groups.items():
+        for one in group:
+            counts[label, one.state] += one.members
     running = {label: [one for one in group if one.state in ("active", "failing")] for label, group in groups.items()}
     declared = await subscriptions.get_many(relay.database, groups.keys() - {telemetry.OTHERS}, bodies=False)
     snapshot.gauge(
@@ -98,14 +101,18 @@ async def get_metrics(relay: TheRelay) -> Response:
         "subscription",
         {(label,): sum(one.reach.backlog for one in group) for label, group in groups.items()},
     )
+    pending = await estimate_pending(relay, [one for one, _ in await as_they_stand(relay, declared, known)], known)
     snapshot.gauge(
         "subscription_pending_resources",
         "Resources not yet acknowledged, for declared subscriptions.",
         "subscription",
-        {
-            (one.subscription.id,): await count_pending(relay, one, known, {})
-            for one, _ in await with_readers(relay, declared, known)
-        },
+        {(id,): count.resources for id, count in pending.items()},
+    )
+    snapshot.gauge(
+        "subscription_pending_estimated",
+        "1 while that number is an estimate.",
+        "subscription",
+        {(id,): count.estimated for id, count in pending.items()},
     )
     streams = {label: [one.readers for one in group if one.readers is not None] for label, group in groups.items()}
     snapshot.gauge(

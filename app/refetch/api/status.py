@@ -11,9 +11,11 @@ from refetch.api.access import READER, Caller, TheRelay
 from refetch.api.schemas import Measure, Time
 from refetch.api.sources import SourceView, source_views
 from refetch.api.subscription_views import SubscriptionRow, subscription_views
+from refetch.core.progress import State
 from refetch.core.verdict import Level, Subject, Trouble, judge, worst_sources, worst_standings
 from refetch.store import leases, sources, subscriptions
 from refetch.store.standings import standings
+from refetch.telemetry import OTHERS
 
 router = APIRouter(tags=["Status"])
 
@@ -94,8 +96,14 @@ async def get_status(
     known, now = await sources.get_all(relay.database), relay.clock()
     everyone = await standings(relay.database, known, now)
     verdict = judge(known, everyone, relay.database.write_failure, now)
-    states = Counter(standing.state for standing in everyone)
-    order = {standing.id: place for place, standing in enumerate(worst_standings(everyone, worst))}
+    states, listable = Counter[State](), {standing.id: standing for standing in everyone}
+    for standing in everyone:
+        states[standing.state] += standing.members
+    if parked := listable.pop(OTHERS, None):  # they rank last, by id, so only the first ids can make the list
+        listable = {
+            id: parked._replace(id=id) for id in await subscriptions.first_ids(relay.database, worst)
+        } | listable
+    order = {standing.id: place for place, standing in enumerate(worst_standings([*listable.values()], worst))}
     found = await subscriptions.get_many(relay.database, order.keys(), bodies=False)
     found.sort(key=lambda stored: order[stored.subscription.id])
     return Status(
@@ -112,7 +120,7 @@ async def get_status(
         replicas=await leases.count_replicas(relay.database),
         sources=await source_views(relay, worst_sources(known, now)),
         subscriptions=SubscriptionSummary(
-            total=len(everyone),
+            total=states.total(),
             active=states["active"],
             failing=states["failing"],
             paused=states["paused"],

@@ -1,14 +1,14 @@
 """A subscription as replies show it: with its standing, and without its credentials."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field
 
 from refetch.api.access import Caller
+from refetch.api.pending import as_they_stand, count_pending, estimate_pending
 from refetch.api.schemas import Measure, Time
-from refetch.core.audience import Audience
+from refetch.core.backlog import EXACT_ROWS, Pending
 from refetch.core.messages import whole_lists
 from refetch.core.progress import State, freshness, state_of
 from refetch.core.redaction import MASK, mask_url
@@ -16,7 +16,6 @@ from refetch.core.source import Source
 from refetch.core.subscription import Purge, RedisKeys, TargetName
 from refetch.core.verdict import Trouble, measure, subscription_trouble
 from refetch.relay import Relay
-from refetch.store import audiences, outbox
 from refetch.store.subscriptions import Stored
 
 
@@ -35,6 +34,10 @@ class SubscriptionRow(BaseModel):
     )
     allowed_seconds: float = Field(description="How far behind it may be, in the source where it is latest.")
     pending: int = Field(description="Resources not yet acknowledged. An owed resync counts as one.")
+    pending_estimated: bool = Field(
+        description=f"Lists and the status estimate `pending` for one that is over {EXACT_ROWS:,} resources behind "
+        "a source, before filtering. Ask for the subscription itself to have it counted."
+    )
     fresh_as_of: Time | None = Field(description="It has been told of all that its feeds showed at this time.")
     interval_seconds: float = Field(
         description="How old `fresh_as_of` gets in normal running: its slowest source's, plus `coalesce_seconds`."
@@ -72,49 +75,16 @@ class SubscriptionView(SubscriptionRow):
 
 
 async def subscription_views(
-    relay: Relay, caller: Caller, found: Sequence[Stored], sources: Mapping[str, Source]
+    relay: Relay, caller: Caller, found: Sequence[Stored], sources: Mapping[str, Source], *, exact: bool = False
 ) -> list[SubscriptionView]:
-    counts: dict[object, int] = {}
-    return [
-        _view(relay, stored, caller, sources, await count_pending(relay, stored, sources, counts), readers)
-        for stored, readers in await with_readers(relay, found, sources)
-    ]
-
-
-async def with_readers(
-    relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]
-) -> list[tuple[Stored, int | None]]:
-    """Gives each stream its readers' positions, and their number."""
-    streams = {stored.subscription.id for stored in found if stored.subscription.manner.handover == "streamed"}
-    connected = await audiences.get_all(relay.database) if streams else {}
-
-    def judged(stored: Stored) -> tuple[Stored, int]:
-        audience, progress = connected.get(stored.subscription.id, Audience()), stored.progress
-        positions = audience.stand_in(progress.mode, progress.positions, sources)
-        return replace(stored, progress=replace(progress, positions=positions)), audience.readers
-
-    return [judged(stored) if stored.subscription.id in streams else (stored, None) for stored in found]
-
-
-async def count_pending(relay: Relay, stored: Stored, sources: Mapping[str, Source], counts: dict[object, int]) -> int:
-    """`counts` lets subscriptions at the same place share a query."""
-    total, filter = 0, stored.subscription.shape.filter
-    for name, source in sources.items():
-        position = stored.progress.position(name)
-        if not stored.subscription.spec.follows(name):
-            continue
-        if position.resync_reason(source):
-            total += 1
-            continue
-        key = (name, position.seq, position.sweep, filter)
-        if key not in counts:
-            counts[key] = await outbox.count_pending(relay.database, source, position, filter)
-        total += counts[key]
-    return total
+    """`sources` must have been read before `found`."""
+    standing = await as_they_stand(relay, found, sources)
+    pending = await (count_pending if exact else estimate_pending)(relay, [stored for stored, _ in standing], sources)
+    return [_view(relay, one, caller, sources, pending[one.subscription.id], readers) for one, readers in standing]
 
 
 def _view(
-    relay: Relay, stored: Stored, caller: Caller, sources: Mapping[str, Source], pending: int, readers: int | None
+    relay: Relay, stored: Stored, caller: Caller, sources: Mapping[str, Source], pending: Pending, readers: int | None
 ) -> SubscriptionView:
     subscription, progress, spec = stored.subscription, stored.progress, stored.subscription.spec
     state = state_of(progress.mode, progress.failures)
@@ -137,7 +107,8 @@ def _view(
         trouble=subscription_trouble(state, reach),
         lateness=reach.lag.lateness,
         allowed_seconds=reach.lag.allowed,
-        pending=pending,
+        pending=pending.resources,
+        pending_estimated=pending.estimated,
         fresh_as_of=None if readers == 0 else freshness(progress.positions, followed),
         interval_seconds=max((source.fresh.interval for source in followed), default=0) + spec.coalesce_seconds,
         last_error=progress.last_error,

@@ -98,6 +98,7 @@ async def list_subscriptions(
     cursor: Cursor = None,
     limit: Limit = 100,
 ) -> Page[SubscriptionView]:
+    known = await sources.get_all(relay.database)
     if text := q.strip():
         ids, next_cursor = cut(await search(relay.database, text, cursor, limit + 1), limit, str)
         found = await subscriptions.get_many(relay.database, ids, bodies=False)
@@ -105,16 +106,16 @@ async def list_subscriptions(
     else:
         found = await subscriptions.page(relay.database, cursor, limit + 1)
         page, next_cursor = cut(found, limit, lambda stored: stored.subscription.id)
-    views = await subscription_views(relay, caller, page, await sources.get_all(relay.database))
-    return Page(data=views, next_cursor=next_cursor)
+    return Page(data=await subscription_views(relay, caller, page, known), next_cursor=next_cursor)
 
 
 @router.get("/{id}")
 async def get_subscription(
     id: PathName, caller: Annotated[Caller, READER_OR_OWNER], relay: TheRelay
 ) -> SubscriptionView:
+    known = await sources.get_all(relay.database)
     stored = await subscriptions.get(relay.database, id)
-    return (await subscription_views(relay, caller, [stored], await sources.get_all(relay.database)))[0]
+    return (await subscription_views(relay, caller, [stored], known, exact=True))[0]
 
 
 @router.patch("/{id}")

@@ -73,6 +73,10 @@ def condition(row: Json) -> Part:
     return f"{row['state']}, {row['trouble'].replace('_', ' ')}", "yellow"
 
 
+def _pending(row: Json) -> str:
+    return f"{'about ' if row['pending_estimated'] else ''}{row['pending']:,}"
+
+
 def _recipient(row: Json) -> str:
     return str(row["url"] or row["target"]) if row["readers"] is None else count(row["readers"], "stream reader")
 
@@ -81,10 +85,7 @@ def show_standings(found: list[Json]) -> None:
     if not found:
         say("No subscriptions. Try `refetch listen`, or `refetch subscriptions create URL`.")
         return
-    rows = (
-        [one["id"], condition(one), relative(one["fresh_as_of"]), f"{one['pending']:,}", _recipient(one)]
-        for one in found
-    )
+    rows = ([one["id"], condition(one), relative(one["fresh_as_of"]), _pending(one), _recipient(one)] for one in found)
     table(["Subscription", "State", "Fresh as of", ">Pending", "Sent to"], rows)
     # Under the table and not in it, where a narrow terminal would squeeze them.
     for one in found:

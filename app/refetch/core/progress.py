@@ -1,5 +1,6 @@
 """How far a subscription has come, and how answers, edits and replays move it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
@@ -63,12 +64,29 @@ class Position(NamedTuple):
             return source.gap.reason
         return "retention" if self.seq < source.pruned.seq else self.resync
 
+    @property
+    def owes_repeat(self) -> bool:
+        return self.repeat is not None and (self.repeat.resync is not None or self.repeat.seq < self.seq)
+
+    def repeat_due_at(self, seconds: float) -> float:
+        """When there may next be something to repeat."""
+        return self.repeat.since + seconds if self.repeat and self.owes_repeat else math.inf
+
+    def heartbeat_due_at(self, subscription: Subscription) -> float:
+        return max(self.spoke_at, subscription.created_at) + (subscription.spec.heartbeat_seconds or math.inf)
+
     def after_batch(self, after: int | None) -> "Position":
         """`after` is where the sweep goes on, or None at its end."""
         assert self.sweep is not None
         if after is not None:
             return self._replace(sweep=self.sweep._replace(after=after))
         return self._replace(seq=self.sweep.head, sweep=None, fresh_as_of=self.sweep.fresh_as_of, replaying=False)
+
+    def passed_by(self) -> "Position":
+        """Ends a sweep whose last rows the filter left out. If it left out all, there is nothing new to repeat."""
+        assert self.sweep is not None
+        then, told = self.after_batch(None), self.sweep.after or self.owes_repeat
+        return then if self.repeat is None or told else then._replace(repeat=Repeat(then.seq))
 
     def with_limit(self, limit: int) -> "Position":
         """Repeats are only composed between sweeps."""

@@ -60,6 +60,7 @@ class Standing(NamedTuple):
     trouble: Trouble | None
     reach: Reach
     readers: int | None = None  # of a stream, which is judged by the one that is furthest behind
+    members: int = 1  # parked subscriptions are all as fresh as their sources, so one standing serves for many
 
 
 class Finding(NamedTuple):

@@ -96,7 +96,7 @@ class Composer:
         due_at, head = NEVER, source.sweep_head(now)
         may_sweep = head > position.seq and not position.swept_at <= now < position.swept_at + spec.coalesce_seconds
         # News goes first, but not for so long that a busy feed would starve the repeats.
-        while position.sweep is None and now >= repeats.due_at(position, seconds) + may_sweep * _NEWS_FIRST_SECONDS:
+        while position.sweep is None and now >= position.repeat_due_at(seconds) + may_sweep * _NEWS_FIRST_SECONDS:
             repeated = await repeats.next_repeat(self._database, source, position, subscription.manner, now)
             if repeated.body is not None:
                 return say(repeated.body, repeated.then)
@@ -124,17 +124,17 @@ class Composer:
                 return now
             if batch.body is not None:
                 return say(batch.body, position.after_batch(batch.after))
-            position = progress.positions[source.name] = position.after_batch(None)
+            position = progress.positions[source.name] = position.passed_by()
             if source.sweep_head(now) > position.seq:  # the sweep was an old one
                 due_at = now
 
-        return min(due_at, max(now, repeats.due_at(position, seconds)))
+        return min(due_at, max(now, position.repeat_due_at(seconds)))
 
     def _heartbeat(self, subscription: Subscription, progress: Progress, source: Source) -> float:
-        seconds, position, now = subscription.spec.heartbeat_seconds, progress.position(source.name), self._clock()
-        if seconds is None or not source.configured:
+        if subscription.spec.heartbeat_seconds is None or not source.configured:
             return NEVER
-        if now < (due_at := max(position.spoke_at, subscription.created_at) + seconds):
+        position, now = progress.position(source.name), self._clock()
+        if now < (due_at := position.heartbeat_due_at(subscription)):
             return due_at
         body = messages.heartbeat(source.name, position.freshness(source), now)
         progress.message = Message(new_key(), body, source.name, position)

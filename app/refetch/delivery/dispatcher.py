@@ -1,7 +1,7 @@
-"""Waking the couriers of the subscriptions that this replica holds. An idle one costs no task and no query."""
+"""Running the couriers of the subscriptions that this replica holds. One with nothing to do has no task."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from refetch.clock import Clock
@@ -12,6 +12,7 @@ from refetch.loops import cancel, survive
 from refetch.store import subscriptions
 from refetch.store.database import Database
 from refetch.store.progress import ProgressWriter
+from refetch.store.subscriptions import Stored
 from refetch.store.watch import Watch
 
 _LOAD_BATCH = 200
@@ -40,19 +41,37 @@ class Dispatcher:
 
     async def hold(self, fences: Mapping[str, int]) -> None:
         """Follows the leases: new subscriptions, edited ones, and ones that are gone or another's now."""
-        for id, courier in list(self.couriers.items()):
-            if id not in fences:
-                self._retire(self.couriers.pop(id))
-            elif courier.stale or courier.stored.progress.fence != fences[id]:
-                courier.stale = True
-                self._wake(courier)
-        new = [id for id in fences if id not in self.couriers]
+        self.release([id for id in self.couriers if id not in fences])
+        couriers = self.couriers
+        await self.load(
+            [
+                id
+                for id, fence in fences.items()
+                if id not in couriers or couriers[id].stale or couriers[id].stored.progress.fence != fence
+            ]
+        )
+
+    async def load(self, ids: Sequence[str]) -> None:
+        """Has these read from the database: by their couriers, or for new ones."""
+        for courier in filter(None, map(self.couriers.get, ids)):
+            courier.stale = True
+            self._wake(courier)
+        new = [id for id in dict.fromkeys(ids) if id not in self.couriers]
         for start in range(0, len(new), _LOAD_BATCH):
             for stored in await subscriptions.get_many(self._database, new[start : start + _LOAD_BATCH]):
                 if stored.owner == self._database.replica:
                     courier = Courier(stored, self._database, self._writer, self._composer, self._sender, self._clock)
                     self.couriers[stored.subscription.id] = courier
                     self._wake(courier)
+
+    def release(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            if courier := self.couriers.pop(id, None):
+                self._retire(courier)
+
+    def settled(self) -> list[Stored]:
+        """The subscriptions whose couriers are not at work, and hold just what is stored."""
+        return [courier.stored for courier in self.couriers.values() if not (courier.stale or courier in self._tasks)]
 
     async def stop(self, grace_seconds: float) -> None:
         """Waits a little for answers. An abandoned message is stored, and is sent again under its key."""

@@ -4,7 +4,6 @@ A second position trails the first over the same outbox. A resource that changes
 so it is repeated once, after its last change.
 """
 
-import math
 from typing import NamedTuple
 
 from refetch.core import messages
@@ -21,14 +20,6 @@ _CHUNK_ROWS = 1000
 class Repeated(NamedTuple):
     body: Body | None  # None if the filters left nothing
     then: Position
-
-
-def due_at(position: Position, seconds: float) -> float:
-    """When there may next be something to repeat."""
-    repeat = position.repeat
-    if repeat is None or (repeat.resync is None and repeat.seq >= position.seq):
-        return math.inf
-    return repeat.since + seconds
 
 
 def after_resync(seq: int, reason: Reason, changed_at: float, seconds: float, now: float) -> Repeat | None:
@@ -51,18 +42,22 @@ async def next_repeat(database: Database, source: Source, position: Position, ma
     entries = await outbox.by_seq(database, source.name, repeat.seq, position.seq, size)
     rows, places, end = list[Row](), list[int](), len(entries) - (len(entries) == size)
     for place, (row, seq, _, changed_at, _) in enumerate(entries[:end]):
+        if not shape.filter.passes(row.type, row.id, row.key, row.former_key):
+            continue  # however young, so that nothing is left to wait for but what concerns it
         if changed_at + seconds > now or len(rows) == limit:
             end = place
             break
         told_late = seq > repeat.swept_from and changed_at + seconds <= position.swept_at
-        if not told_late and shape.filter.passes(row.type, row.id, row.key, row.former_key):
+        if not told_late:
             rows.append(row)
             places.append(place)
     if shape.purge is not None and (fit := messages.purgeable(source, rows, shape.purge)) < len(rows):
         rows, end = rows[:fit], places[fit]
 
     if end < len(entries):
-        repeat = repeat._replace(seq=entries[end].seq - 1, since=entries[end].changed_at)
+        row, seq, _, changed_at, _ = entries[end]
+        worth_the_wait = shape.filter.passes(row.type, row.id, row.key, row.former_key)
+        repeat = repeat._replace(seq=seq - 1, since=changed_at if worth_the_wait else min(changed_at, now - seconds))
     else:
         repeat = Repeat(position.seq)
     body = messages.invalidation(source, rows, None, shape.tags, now, repeat=True) if rows else None

@@ -6,7 +6,7 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import asyncpg
 from sqlalchemy import Executable, Result, select
@@ -19,7 +19,7 @@ from refetch.core.keyring import Keyring
 from refetch.store import connection_string, dialect, sqlite
 from refetch.store.postgres import Postgres
 
-Topic = Literal["sources", "subscriptions"]
+Topic = Literal["sources", "subscriptions", "unparked"]
 UNAVAILABLE = (DBAPIError, PoolTimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
 """What a query raises when the database is down, full or stuck."""
 
@@ -60,7 +60,8 @@ class Database:
         self.postgres = self.path is None
         self.write_failure: str | None = None  # the cause, while the database can't store what it is given
         self._write_failed_at = 0.0
-        self._listeners: dict[str, list[Callable[[], None]]] = {"sources": [], "subscriptions": []}
+        self.unparked: list[str] = []  # by this replica, and not yet given a courier
+        self._listeners: dict[str, list[Callable[[], None]]] = {topic: [] for topic in get_args(Topic)}
         self._held = ExitStack()
         self._turn: AbstractAsyncContextManager[None]
         if self.path is None:
@@ -95,7 +96,7 @@ class Database:
             async with self._turn, self._writer.begin() as connection:
                 yield connection
                 if topic is not None:
-                    await dialect.notify(self.postgres, connection, f"{topic} {self.replica}")
+                    await self.notify(connection, topic)
         except DBAPIError as error:
             if _cannot_store(error):
                 self.write_failure, self._write_failed_at = cause(error), time.monotonic()
@@ -104,6 +105,16 @@ class Database:
             self.write_failure = None
         if topic is not None:
             self._tell(topic)
+
+    async def notify(self, connection: AsyncConnection, topic: Topic) -> None:
+        """The other replicas hear of it once the transaction is committed."""
+        await dialect.notify(self.postgres, connection, f"{topic} {self.replica}")
+
+    def note_unparked(self, ids: list[str]) -> None:
+        """After the commit."""
+        if ids:
+            self.unparked += ids
+            self._tell("unparked")
 
     async def scrub(self) -> None:
         """SQLite keeps what was overwritten in its free pages and its log, where a copy of the file would show it."""

@@ -1,6 +1,7 @@
 """All that differs between SQLite and PostgreSQL, apart from connecting."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import orjson
@@ -125,9 +126,21 @@ async def notify(postgres: bool, connection: AsyncConnection, payload: str) -> N
         await connection.execute(_NOTIFY, {"payload": payload})
 
 
+@cache
+def _lock(name: str, shared: bool) -> Executable:
+    take = func.pg_advisory_xact_lock_shared if shared else func.pg_advisory_xact_lock
+    return select(take(func.hashtext(f"refetch {name}")))
+
+
+async def lock(postgres: bool, connection: AsyncConnection, *names: str, shared: bool = False) -> None:
+    """Until the transaction ends. On SQLite, every transaction has the whole database to itself."""
+    for name in names if postgres else ():
+        await connection.execute(_lock(name, shared))
+
+
 async def lock_for_migration(postgres: bool, connection: AsyncConnection) -> None:
     """Makes replicas that start together take turns. A SQLite file has one process anyway."""
     if postgres:
         await connection.execute(text("SET LOCAL lock_timeout = 0"))
         await connection.execute(text("SET LOCAL idle_in_transaction_session_timeout = '60s'"))
-        await connection.execute(select(func.pg_advisory_xact_lock(func.hashtext("refetch migrations"))))
+        await lock(postgres, connection, "migrations")

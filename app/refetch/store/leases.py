@@ -1,30 +1,18 @@
-"""Sharing sources and subscriptions between replicas.
+"""Keeping leases, and sharing sources between replicas.
 
-Each has an owner and a fence. A takeover changes the fence, and a worker's every write names the fence
-that it was given, so safety never depends on clocks or on how long a replica slept.
+Each source and subscription has an owner and a fence. A takeover changes the fence, and a worker's every write names
+the fence that it was given, so safety never depends on clocks or on how long a replica slept.
 """
 
-import math
-import secrets
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, delete, func, select, update
 
 from refetch.core.audience import Audience
-from refetch.store import audiences, dialect
+from refetch.store import audiences, dialect, parking
 from refetch.store.database import Database
-from refetch.store.tables import progress, replicas, sources
-
-
-def new_fence() -> int:
-    """Random, so that no delete or restore brings an old one back. Small enough to be summed."""
-    return secrets.randbits(40)
-
-
-class Share(NamedTuple):
-    sources: dict[str, int]  # their fences
-    subscriptions: tuple[int, int]  # a fingerprint, which changes whenever `held_subscriptions` would
+from refetch.store.fences import new_fence
+from refetch.store.tables import replicas, sources
 
 
 async def heartbeat(database: Database, identities: Mapping[str, str], readers: Mapping[str, Audience]) -> None:
@@ -53,18 +41,11 @@ async def count_replicas(database: Database) -> int:
     return int((await database.read(select(func.count()).select_from(replicas))).scalar_one())
 
 
-async def balance(database: Database) -> Share:
-    """Takes what nobody holds, up to an even share, and lets go of what is above it."""
+async def balance(database: Database) -> dict[str, int]:
+    """Takes this replica's share of the sources, and lets go of the rest. Returns the fences of those it holds."""
     rows = await database.read(select(replicas.c.id, replicas.c.identities).order_by(replicas.c.id))
     live: dict[str, dict[str, str]] = {row.id: row.identities for row in rows}
-    if database.replica not in live:
-        return Share({}, (0, 0))
-    return Share(await _balance_sources(database, live), await _balance_subscriptions(database, list(live)))
-
-
-async def held_subscriptions(database: Database) -> dict[str, int]:
-    mine = select(progress.c.subscription_id, progress.c.fence).where(progress.c.owner == database.replica)
-    return {row.subscription_id: row.fence for row in await database.read(mine)}
+    return await _balance_sources(database, live) if database.replica in live else {}
 
 
 _SOURCES = select(*sources.c["name", "identity", "configured", "last_error", "owner", "fence"]).order_by(sources.c.name)
@@ -86,7 +67,9 @@ async def _balance_sources(database: Database, live: Mapping[str, Mapping[str, s
         if wanted != configured or (wanted and not able and error != _UNPOLLED):
             news = {"configured": wanted} | ({"last_error": _UNPOLLED} if wanted and not able else {})
             async with database.write("sources") as connection:
-                await connection.execute(update(sources).where(_if_unchanged(name, fence)), news)
+                changed = await connection.execute(update(sources).where(_if_unchanged(name, fence)), news)
+                if changed.rowcount and wanted != configured:
+                    await parking.unpark_followers(database, connection, name)
         chosen = min(able, key=load.__getitem__, default=None)
         if chosen is not None:
             load[chosen] += 1
@@ -100,32 +83,3 @@ async def _balance_sources(database: Database, live: Mapping[str, Mapping[str, s
             if moved.rowcount and chosen == me:
                 held[name] = fence
     return held
-
-
-_OWNERS = select(progress.c.owner, func.count(), func.sum(progress.c.fence)).group_by(progress.c.owner)
-
-
-async def _balance_subscriptions(database: Database, live: list[str]) -> tuple[int, int]:
-    me = database.replica
-    owners = {owner: (count, int(fences)) for owner, count, fences in await database.read(_OWNERS)}
-    total = sum(count for count, _ in owners.values())
-    count, fences = owners.get(me, (0, 0))
-    wanted = math.ceil((total - live.index(me)) / len(live)) - count
-    if wanted == 0 or (wanted > 0 and owners.keys() <= set(live)):
-        return count, fences
-
-    orphaned = progress.c.owner.is_(None) | progress.c.owner.not_in(select(replicas.c.id))
-    chosen = (
-        select(progress.c.subscription_id)
-        .where(orphaned if wanted > 0 else progress.c.owner == me)
-        .order_by(progress.c.message.is_not(None))  # letting go of one in flight would repeat its callback
-        .limit(abs(wanted))
-        .with_for_update(skip_locked=True)
-        .cte("chosen")
-        .prefix_with("MATERIALIZED")  # evaluated again, it would choose more than the limit
-    )
-    fence = new_fence()
-    statement = update(progress).where(progress.c.subscription_id.in_(select(chosen.c.subscription_id)))
-    async with database.write(None if wanted > 0 else "subscriptions") as connection:
-        await connection.execute(statement.values(owner=me if wanted > 0 else None, fence=fence))
-    return -1, fence

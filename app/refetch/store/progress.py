@@ -36,6 +36,10 @@ def read_positions(text: str) -> dict[str, Position]:
     return {name: _position(values) for name, values in orjson.loads(text).items()}
 
 
+def write_positions(positions: Mapping[str, Position]) -> str:
+    return orjson.dumps(positions, default=tuple).decode()
+
+
 def from_row(row: Mapping[Any, Any]) -> Progress:
     """Without the `body` column, a stored message comes back with an empty one."""
     message = None
@@ -49,7 +53,7 @@ def from_row(row: Mapping[Any, Any]) -> Progress:
 
 def to_row(state: Progress) -> dict[str, Any]:
     row = {name: getattr(state, name) for name in _COLUMNS}
-    row |= {"positions": orjson.dumps(state.positions, default=tuple).decode(), "message": None, "body": None}
+    row |= {"positions": write_positions(state.positions), "message": None, "body": None}
     if state.message is not None:
         key, body, source, then = state.message
         row["message"] = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()

@@ -29,7 +29,8 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
 
 async def _withdraw_offers(database: Database, generation: str) -> None:
     """A `baseline.ready` whose files are gone could never be handled. One for the active generation follows."""
-    offered = select(progress.c.subscription_id).where(progress.c.message.contains('"baseline.ready"'))
+    awake = select(progress.c.subscription_id).where(progress.c.parked_until.is_(None))
+    offered = awake.where(progress.c.message.contains('"baseline.ready"'))
     for id in (await database.read(offered)).scalars():
         with suppress(NotFoundError):
             async with subscriptions.edit(database, id) as (_, stored):

@@ -10,10 +10,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.config.source import SourceConfig
 from refetch.core.errors import NotFoundError
+from refetch.core.parking import Present
 from refetch.core.source import Baselining, Freshness, Gap, Hold, Memory, Pruned, Reading, Source
-from refetch.store import dialect
+from refetch.store import dialect, parking
 from refetch.store.database import Database
-from refetch.store.leases import new_fence
+from refetch.store.fences import new_fence
 from refetch.store.tables import baselines, replicas, seen, sources
 
 _OWN = ("name", "identity", "configured", "presentation", "head", "started_seq", "changed_at")
@@ -91,10 +92,15 @@ async def edit(
     """A transaction that holds the row and saves it at the end. Workers pass their lease's fence."""
     async with database.write("sources") as connection:
         source = _checked((await connection.execute(_LOCK, {"_name": name})).first(), name, fence)
-        before = _values(source)
+        before, present, unparked = _values(source), Present.of(source), list[str]()
         yield connection, source
         if (after := _values(source)) != before:
             await connection.execute(_SAVE, {"_name": name, **after})
+        if source.gap.seq > present.head or source.configured != present.configured:
+            unparked = await parking.unpark_followers(database, connection, name, present)
+        elif source.head > present.head:
+            unparked = await parking.unpark_concerned(database, connection, name, present)
+    database.note_unparked(unparked)
 
 
 async def define(database: Database, configs: Iterable[SourceConfig]) -> None:

@@ -1,13 +1,17 @@
-"""Questions about every subscription at once. None of them counts a backlog or decrypts a secret."""
+"""Questions about every subscription at once. None of them counts a backlog or decrypts a secret.
+
+Each takes sources that were read earlier. A subscription that is still parked has missed nothing up to their heads.
+"""
 
 from collections.abc import AsyncIterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
-from sqlalchemy import Select, select
+from sqlalchemy import Select, func, select, true, union_all
 
-from refetch.core.audience import Audience
+from refetch.core.audience import Audience, at_present
+from refetch.core.parking import Present, caught_up
 from refetch.core.progress import Position, state_of
 from refetch.core.source import Source
 from refetch.core.subscription import Filter
@@ -15,36 +19,76 @@ from refetch.core.trace import Follower
 from refetch.core.verdict import Reach, Standing, measure, subscription_trouble
 from refetch.store import audiences
 from refetch.store.database import Database
+from refetch.store.parking import ALL_SOURCES, TOTAL
 from refetch.store.progress import read_positions
-from refetch.store.tables import progress, subscriptions
+from refetch.store.tables import parked_counts, progress, subscriptions
+from refetch.telemetry import OTHERS
 
 _JOINED = subscriptions.join(progress, progress.c.subscription_id == subscriptions.c.id)
-_STANDINGS = select(
+_IS_PARKED = progress.c.parked_until.is_not(None).label("parked")
+_EACH = select(
     *subscriptions.c["id", "declared", "sources", "coalesce_seconds", "streamed"],
     *progress.c["positions", "mode", "failures", "delivered", "last_error"],
+    _IS_PARKED,
 ).select_from(_JOINED)
+_ONE_BY_ONE = union_all(
+    _EACH.where(progress.c.parked_until.is_(None)),
+    _EACH.where(subscriptions.c.declared, progress.c.parked_until + 0 > 0),  # the sum keeps it off the other index
+).subquery()
+_SUMS = (
+    select(*(func.sum(parked_counts.c[name]).label(f"parked_{name}") for name in ("members", "delivered")))
+    .where(parked_counts.c.scope == TOTAL)
+    .subquery()
+)
+# In one statement, so that a subscription which is parked meanwhile is counted once.
+_STANDINGS = select(_SUMS, _ONE_BY_ONE).select_from(_SUMS.outerjoin(_ONE_BY_ONE, true()))
+_SCOPES = select(parked_counts.c.scope).where(parked_counts.c.members > 0, parked_counts.c.scope != TOTAL)
 _FOLLOWERS = select(
-    *subscriptions.c["id", "created_at", "spec", "streamed"], *progress.c["positions", "mode", "failures"]
+    *subscriptions.c["id", "created_at", "spec", "streamed"], *progress.c["positions", "mode", "failures"], _IS_PARKED
 ).select_from(_JOINED)
 _SPECS = select(*subscriptions.c["id", "spec"])
 _BATCH = 500  # a spec can hold long filters
 
 
 async def standings(database: Database, sources: Mapping[str, Source], now: float) -> list[Standing]:
-    @cache
-    def reach_of(names: str | None, coalesce_seconds: float, positions: str) -> Reach:
-        return measure(_named(names), coalesce_seconds, read_positions(positions), sources, now)
+    """The parked ones that were not declared share one standing, whose id is `OTHERS`."""
 
-    rows, connected, found = (await database.read(_STANDINGS)).all(), await audiences.get_all(database), []
-    for id, declared, names, coalesce_seconds, streamed, positions, mode, failures, delivered, error in rows:
+    @cache
+    def reach_of(names: str | None, coalesce_seconds: float, positions: str | None) -> Reach:
+        at = present if positions is None else read_positions(positions)
+        return measure(_named(names), coalesce_seconds, at, sources, now)
+
+    present, rows = at_present(sources), (await database.read(_STANDINGS)).all()
+    connected, found = await audiences.get_all(database), []
+    for (
+        _,
+        _,
+        id,
+        declared,
+        names,
+        coalesce_seconds,
+        streamed,
+        positions,
+        mode,
+        failures,
+        delivered,
+        error,
+        parked,
+    ) in rows:
+        if id is None:
+            continue
         if streamed:
             audience = connected.get(id, Audience())
             positions = audience.stand_in(mode, read_positions(positions), sources)
             readers, reach = audience.readers, measure(_named(names), coalesce_seconds, positions, sources, now)
         else:
-            readers, reach = None, reach_of(names, coalesce_seconds, positions)
+            readers, reach = None, reach_of(names, coalesce_seconds, None if parked else positions)
         trouble = subscription_trouble(state := state_of(mode, failures), reach)
         found.append(Standing(id, declared, state, delivered, error, trouble, reach, readers))
+    if members := int(rows[0].parked_members or 0):
+        scopes = (await database.read(_SCOPES)).scalars().all()
+        reach = reach_of(None if ALL_SOURCES in scopes or not scopes else ",".join(scopes), 0, None)
+        found.append(Standing(OTHERS, False, "active", int(rows[0].parked_delivered), None, None, reach, None, members))
     return found
 
 
@@ -54,7 +98,7 @@ def _named(names: str | None) -> set[str] | None:
 
 async def followers(database: Database, source: Source) -> AsyncIterator[Follower]:
     connected = await audiences.get_all(database)
-    async for id, created_at, spec, streamed, stored, mode, failures in _by_id(database, _FOLLOWERS, ""):
+    async for id, created_at, spec, streamed, stored, mode, failures, parked in _by_id(database, _FOLLOWERS, ""):
         if source.name in spec.get("sources", [source.name]):
             lists = (spec.get(name) for name in ("resource_types", "resource_ids", "resource_keys"))
             filter = Filter(*(None if values is None else frozenset(values) for values in lists))
@@ -62,6 +106,8 @@ async def followers(database: Database, source: Source) -> AsyncIterator[Followe
             if streamed:
                 audience = connected.get(id, Audience())
                 positions, readers = audience.stand_in(mode, positions, {source.name: source}), audience.readers
+            elif parked:
+                positions = caught_up(positions, {source.name: Present.of(source)})
             position = positions.get(source.name) or Position()
             yield Follower(id, state_of(mode, failures), created_at, filter, position, readers)
 

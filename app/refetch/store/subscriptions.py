@@ -11,9 +11,9 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from refetch.core.errors import ConflictError, NotFoundError
 from refetch.core.progress import History, Position, Progress
 from refetch.core.subscription import Spec, Subscription
-from refetch.store import dialect, sources
+from refetch.store import dialect, parking, sources
 from refetch.store.database import Database
-from refetch.store.leases import new_fence
+from refetch.store.fences import new_fence
 from refetch.store.progress import from_row, to_row
 from refetch.store.secrets import conceal, reveal
 from refetch.store.tables import attempts, progress, subscriptions
@@ -31,6 +31,7 @@ class Stored:
     progress: Progress
     owner: str | None
     token_hash: str | None
+    parked: bool = False  # if so, its positions stand for its sources' heads
 
 
 def _stored(database: Database, row: Mapping[Any, Any]) -> Stored:
@@ -38,7 +39,9 @@ def _stored(database: Database, row: Mapping[Any, Any]) -> Stored:
     values = {name: row[name] for name in _FIELDS}
     values["spec"] = spec = Spec.model_validate(row["spec"])
     values["manner"] = target_of(spec).manner(spec)
-    return Stored(Subscription(**values), from_row(row), row["owner"], row["token_hash"])
+    return Stored(
+        Subscription(**values), from_row(row), row["owner"], row["token_hash"], row["parked_until"] is not None
+    )
 
 
 def _values(database: Database, subscription: Subscription) -> dict[str, Any]:
@@ -88,6 +91,10 @@ async def page(database: Database, after: str | None, limit: int) -> list[Stored
     return [_stored(database, row) for row in (await database.read(query)).mappings()]
 
 
+async def first_ids(database: Database, limit: int) -> list[str]:
+    return list((await database.read(select(subscriptions.c.id).order_by(subscriptions.c.id).limit(limit))).scalars())
+
+
 async def fences(database: Database, ids: Collection[str]) -> dict[str, int]:
     """Every edit changes a subscription's fence."""
     query = select(*progress.c["subscription_id", "fence"]).where(progress.c.subscription_id.in_(ids))
@@ -133,6 +140,7 @@ async def remove(database: Database, id: str) -> None:
 
 
 async def _lock(database: Database, connection: AsyncConnection, id: str) -> Stored:
+    await parking.withdraw(database, connection, id)
     # Locked first and read second: a join that had to wait would see the other table as it was before.
     await connection.execute(select(progress.c.step).where(progress.c.subscription_id == id).with_for_update())
     row = (await connection.execute(_WHOLE.where(subscriptions.c.id == id))).mappings().first()

@@ -20,6 +20,7 @@ from sqlalchemy.types import TypeEngine
 metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
 # Identifiers are compared as bytes: faster than a locale, and ordered alike on both databases.
 Key = Text().with_variant(Text(collation="C"), "postgresql")
+FOREVER = 1e18  # JSON, in which rows travel to SQLite, has no infinity
 ColumnType = type[TypeEngine[Any]] | TypeEngine[Any]
 
 
@@ -132,6 +133,7 @@ subscriptions = Table(
     *_required(BigInteger, "widenings"),
     *_required(Boolean, "streamed"),  # from the spec too
     Index("subscriptions_token", "token_hash", unique=True),
+    Index("subscriptions_declared", "declared"),
 )
 
 # Apart from `subscriptions`, because it is rewritten for every callback.
@@ -146,6 +148,25 @@ progress = Table(
     *_required(Boolean, "test_due"),
     *_optional(Text, "last_error", "message"),
     *_optional(LargeBinary, "body"),
+    *_optional(Double, "parked_until"),  # null unless it is parked; see parking.py
+    Index("progress_parked", "parked_until"),
+)
+
+# A subscription's rows are written when it is first parked, and stay until it is edited.
+interests = Table(
+    "interests",
+    metadata,
+    *map(_key, ("field", "value", "source", "type", "subscription_id")),
+    Index("interests_subscription", "subscription_id"),
+    sqlite_with_rowid=False,
+)
+
+# Sums over the parked subscriptions that follow each source, so that the status needn't read them.
+parked_counts = Table(
+    "parked_counts",
+    metadata,
+    _key("scope"),
+    *_required(BigInteger, "members", "delivered"),
 )
 
 # A ring for each subscription: attempt n takes slot n modulo the number kept.

@@ -45,7 +45,7 @@ function row(one, state, actions) {
       h("div.name", h("button.toggle", toggle, one.id), h("small", foreign(one.description || one.url || one.target))),
       cell("State", stateView(one)),
       cell("Fresh as of", freshnessView(one, now, "not known")),
-      cell("Pending", number(one.pending)),
+      cell("Pending", (one.pending_estimated ? "about " : "") + number(one.pending)),
       cell("Delivered", one.readers === null ? number(one.delivered) : count(one.readers, "reader")),
     ),
     one.last_error && h("p.error", foreign(one.last_error), h("span.muted", retrying(one, now))),

@@ -1,0 +1,77 @@
+"""Where subscriptions stand, and how many resources each has yet to acknowledge."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+from refetch.core.audience import Audience
+from refetch.core.backlog import Pending
+from refetch.core.parking import Present, caught_up
+from refetch.core.progress import Position
+from refetch.core.source import Source
+from refetch.relay import Relay
+from refetch.store import audiences, outbox
+from refetch.store.subscriptions import Stored
+
+
+async def as_they_stand(
+    relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]
+) -> list[tuple[Stored, int | None]]:
+    """Each with its number of readers. A stream takes their positions, and a parked one its sources' heads."""
+    streams = {stored.subscription.id for stored in found if stored.subscription.manner.handover == "streamed"}
+    connected = await audiences.get_all(relay.database) if streams else {}
+    present = {name: Present.of(source) for name, source in sources.items()}
+
+    def standing(stored: Stored) -> tuple[Stored, int | None]:
+        progress, positions, readers = stored.progress, stored.progress.positions, None
+        if stored.parked:
+            positions = caught_up(positions, present)
+        elif stored.subscription.id in streams:
+            audience = connected.get(stored.subscription.id, Audience())
+            positions, readers = audience.stand_in(progress.mode, positions, sources), audience.readers
+        return replace(stored, progress=replace(progress, positions=positions)), readers
+
+    return list(map(standing, found))
+
+
+async def count_pending(relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]) -> dict[str, Pending]:
+    """Exact, at a cost that grows with each backlog."""
+    counts = {}
+    for stored in found:
+        total, filter = _resyncs(stored, sources), stored.subscription.shape.filter
+        for source, position in _behind(stored, sources):
+            total += await outbox.count_pending(relay.database, source, position, filter)
+        counts[stored.subscription.id] = Pending(total)
+    return counts
+
+
+async def estimate_pending(relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]) -> dict[str, Pending]:
+    """Exact for small backlogs. Each source is read once, for all of them."""
+    lowest: dict[str, int] = {}
+    for stored in found:
+        for source, position in _behind(stored, sources):
+            lowest[source.name] = min(position.seq, lowest.get(source.name, position.seq))
+    backlogs = {name: await outbox.backlog(relay.database, name, seq) for name, seq in lowest.items()}
+
+    def estimate(stored: Stored) -> Pending:
+        filter = stored.subscription.shape.filter
+        parts = [backlogs[source.name].pending(position, filter) for source, position in _behind(stored, sources)]
+        total = _resyncs(stored, sources) + sum(part.resources for part in parts)
+        return Pending(total, any(part.estimated for part in parts))
+
+    return {stored.subscription.id: estimate(stored) for stored in found}
+
+
+def _followed(stored: Stored, sources: Mapping[str, Source]) -> Iterator[tuple[Source, Position]]:
+    for name in dict.fromkeys(stored.subscription.spec.sources or sources):
+        if name in sources:
+            yield sources[name], stored.progress.position(name)
+
+
+def _resyncs(stored: Stored, sources: Mapping[str, Source]) -> int:
+    return sum(position.resync_reason(source) is not None for source, position in _followed(stored, sources))
+
+
+def _behind(stored: Stored, sources: Mapping[str, Source]) -> Iterator[tuple[Source, Position]]:
+    for source, position in _followed(stored, sources):
+        if position.seq < source.head and not position.resync_reason(source):
+            yield source, position

@@ -1,0 +1,96 @@
+"""Which subscriptions have a courier on this replica: its share of those that are not parked."""
+
+import asyncio
+import math
+from dataclasses import replace
+
+from refetch.clock import Clock
+from refetch.core.parking import Present, is_idle, parked_until
+from refetch.delivery.dispatcher import Dispatcher
+from refetch.store import parking, shares
+from refetch.store.database import Database
+from refetch.store.parking import Idle
+from refetch.store.watch import Watch
+
+_TICK_SECONDS = 1.0
+_AHEAD_SECONDS = 2 * _TICK_SECONDS  # so that its courier is there when a heartbeat or a repeat is due
+_CLOCK_STEP_SECONDS = 1.0
+# Ingest waits while subscriptions are being parked, so each transaction is kept short.
+_MOST_PARKED = 500
+_MOST_FILTERS = 10_000
+
+
+class Roster:
+    def __init__(self, database: Database, watch: Watch, dispatcher: Dispatcher, clock: Clock) -> None:
+        self._database, self._watch, self._dispatcher, self._clock = database, watch, dispatcher, clock
+        self._turn = asyncio.Lock()  # so that an older look at the leases never undoes a newer one
+        self._fingerprint: object = None
+        self._epoch = math.inf  # changes only when the clock steps, as it may have before this start
+        self._parked_at = -math.inf  # by the steady clock
+        self.edited, self.unparked = asyncio.Event(), asyncio.Event()
+        database.on("subscriptions", self.edited.set)
+        database.on("unparked", self.unparked.set)
+
+    async def run_once(self) -> float:
+        incomplete = await self.balance()
+        if incomplete or self._clock.steady() - self._parked_at >= _TICK_SECONDS:  # and not after each edit
+            self._parked_at = self._clock.steady()
+            await self.unpark_due()
+            await self.park()
+        return 0 if incomplete else _TICK_SECONDS
+
+    async def balance(self) -> bool:
+        """Follows the leases, and edits made through any replica. True if there is more to take."""
+        async with self._turn:
+            share = await shares.balance(self._database)
+            if share.fingerprint != self._fingerprint:
+                self._fingerprint = None
+                await self._dispatcher.hold(await shares.held(self._database))
+                self._fingerprint = share.fingerprint
+        return share.incomplete
+
+    async def adopt(self) -> float:
+        """Starts the couriers of those that this replica has just unparked. `balance` would, up to a tick later."""
+        async with self._turn:
+            ids, self._database.unparked = self._database.unparked, []
+            await self._dispatcher.load(ids)
+        return 3600
+
+    async def unpark_due(self) -> None:
+        now = self._clock()
+        epoch = now - self._clock.steady()
+        # After a step back, every time that was noted lies too far ahead.
+        time = math.inf if epoch < self._epoch - _CLOCK_STEP_SECONDS else now + _AHEAD_SECONDS
+        while ids := await parking.unpark_due(self._database, time):
+            async with self._turn:
+                await self._dispatcher.load(ids)
+        self._epoch = epoch
+
+    async def park(self) -> None:
+        batch, filters = list[Idle](), 0
+        for one in self._idle():
+            batch.append(one)
+            filters += sum(len(values) for values in one.subscription.shape.filter if values)
+            if len(batch) == _MOST_PARKED or filters >= _MOST_FILTERS:
+                await self._park(batch)
+                batch, filters = [], 0
+        if batch:
+            await self._park(batch)
+
+    def _idle(self) -> list[Idle]:
+        now = self._clock()
+        idle = [
+            Idle(stored.subscription, stored.progress)
+            for stored in self._dispatcher.settled()
+            if is_idle(stored.subscription, stored.progress, now)
+        ]
+        present = {name: Present.of(source) for name, source in self._watch.sources.items()} if idle else {}
+        return [
+            Idle(subscription, replace(progress, positions=dict(progress.positions)))
+            for subscription, progress in idle
+            if parked_until(subscription, progress, present, now) is not None
+        ]
+
+    async def _park(self, batch: list[Idle]) -> None:
+        async with self._turn:
+            self._dispatcher.release(await parking.park(self._database, batch, self._clock()))

@@ -1,0 +1,66 @@
+"""Lists, the status and the metrics count a small backlog, and estimate a large one."""
+
+import random
+
+import pytest
+
+from refetch.core.backlog import EXACT_ROWS, bands
+
+
+async def listed(rig):
+    page = await rig.call("GET", "/v1/subscriptions")
+    return {one["id"]: (one["pending"], one["pending_estimated"]) for one in page["data"]}
+
+
+async def test_a_small_backlog_is_counted_as_sql_counts_it(rig):
+    await rig.start()
+    draw = random.Random(1)
+    filters = [{}, {"resource_types": ["x"]}, {"resource_ids": [*"1234"]}, {"resource_keys": ["k1"]}]
+    for number, filter in enumerate(filters * 2):
+        await rig.subscribe(f"s{number}", max_batch=2, **filter)
+        for _ in range(6):
+            ids = map(str, draw.sample(range(30), 3))
+            await rig.invalidate(*ids, type=draw.choice("xy"), key=draw.choice(["k1", "k2", "k2", None]))
+        await rig.deliver(most=1)  # which leaves some in mid-sweep
+    counts = await listed(rig)
+    assert counts == {id: ((await rig.subscription(id))["pending"], False) for id in counts}
+    assert len(set(counts.values())) > 4
+
+
+async def test_few_resources_behind_many_changes_are_still_counted(lite):
+    await lite.start()
+    await lite.subscribe()
+    await lite.invalidate(*(str(number % 50) for number in range(3 * EXACT_ROWS)))
+    assert await listed(lite) == {"sub": (50, False)}
+
+
+async def test_a_large_backlog_is_estimated_and_says_so(rig):
+    await rig.start()
+    await rig.start(subscriptions={"all": {"target": "pull"}})
+    await rig.subscribe("half", resource_types=["x"])
+    draw = random.Random(1)
+    for round in range(12):
+        if round == 5:
+            await rig.subscribe("later")
+        resources = [{"type": draw.choice("xy"), "id": str(draw.randrange(10_000))} for _ in range(1500)]
+        await rig.call("POST", "/v1/sources/main/invalidations", {"resources": resources})
+    await rig.subscribe("new")
+    await rig.invalidate("one")
+
+    counts = await listed(rig)
+    assert counts.pop("new") == (1, False)
+    for id, (estimate, says_so) in counts.items():
+        exact = await rig.subscription(id)
+        assert (says_so, exact["pending_estimated"]) == (True, False)
+        assert estimate == pytest.approx(exact["pending"], rel=0.15)
+    metrics = (await rig.api.get("/metrics")).text
+    assert f'refetch_subscription_pending_resources{{subscription="all"}} {counts["all"][0]}.0' in metrics
+    assert 'refetch_subscription_pending_estimated{subscription="all"} 1.0' in metrics
+
+
+def test_bands_cover_any_backlog_with_a_small_sample():
+    found = list(bands(7, 10**9))
+    assert [band.high for band in found] == [10**9, *(band.low for band in found[:-1])]
+    assert found[-1].low == 7
+    assert all(band.low < seq <= band.high for band in found for seq in band.sample)
+    assert sum(len(band.sample) for band in found) < 3000
