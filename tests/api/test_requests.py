@@ -45,6 +45,18 @@ async def test_a_bad_subscription_is_refused_with_its_cause(lite, fields, cause)
     assert (await lite.call("GET", PATH))["data"] == []
 
 
+async def test_an_unknown_field_is_matched_with_those_of_its_own_place(lite):
+    await lite.start()
+    await lite.subscribe()
+    for path, body, meant in (
+        (f"{PATH}/sub/replay", {"since": "2026-01-01T00:00:00Z", "sources": ["main"]}, "source"),
+        (f"{PATH}/sub/rotate-secret", {"secrets": SECRET}, "secret"),
+        (PATH, {"target": "surrogate-keys", "url": lite.subscriber.url, "purge": {"headers": "A"}}, "header"),
+        ("/v1/sources/main/invalidations", {"resources": [{"type": "t", "id": "1", "delete": True}]}, "deleted"),
+    ):
+        assert (await lite.call("POST", path, body, expect=422))["detail"].endswith(f"Did you mean `{meant}`?")
+
+
 async def test_text_that_a_database_cannot_hold_is_refused_everywhere(rig):
     await rig.start()
     await rig.subscribe()

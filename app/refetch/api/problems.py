@@ -11,10 +11,9 @@ from fastapi.responses import JSONResponse
 from pydantic import BaseModel, ValidationError
 from starlette.exceptions import HTTPException
 
-from refetch.config.file import suggest
 from refetch.core.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from refetch.core.redaction import printable
-from refetch.core.subscription import Spec
+from refetch.core.spelling import did_you_mean, keys_at
 from refetch.store.database import UNAVAILABLE, cause
 
 log = structlog.get_logger()
@@ -68,24 +67,25 @@ async def _expected(_: Request, error: Exception) -> JSONResponse:
     return problem(_STATUSES[type(error)], str(error))
 
 
-async def _invalid(_: Request, error: Exception) -> JSONResponse:
+async def _invalid(request: Request, error: Exception) -> JSONResponse:
     assert isinstance(error, RequestValidationError | ValidationError)
     errors: Sequence[Any] = error.errors()
     if errors[0]["type"] == "json_invalid":
         return problem(422, f"The body is not valid JSON: {errors[0]['ctx']['error']}.")
     if isinstance(getattr(error, "body", None), bytes):
         return problem(422, "Send the body as JSON, with `Content-Type: application/json`.")
-    # Never the input, which may hold a secret.
     skip = isinstance(error, RequestValidationError)  # its locations start with "body", "query" or "path"
-    return problem(422, " ".join(_explain(detail, skip) for detail in errors[:_MOST_ERRORS]))
+    return problem(422, " ".join(_explain(request, detail, skip) for detail in errors[:_MOST_ERRORS]))
 
 
-def _explain(error: Mapping[str, Any], skip: int) -> str:
+def _explain(request: Request, error: Mapping[str, Any], skip: int) -> str:
+    """Never shows the input, which may hold a secret."""
     path = [str(part)[:100] for part in error["loc"][skip:] if part != "[key]"]
     text = error["msg"].removeprefix("Value error, ")
     if error["type"] == "extra_forbidden":
-        nearest = suggest(str(error["loc"][-1])[:100], list(Spec.model_fields))
-        text = f"unknown field. {nearest}" if nearest.endswith("?") else "unknown field"
+        body = request.scope["route"].dependant.body_params[0].field_info.annotation
+        hint = did_you_mean(str(error["loc"][-1])[:100], keys_at(body, path[:-1]))
+        text = f"unknown field. {hint}" if hint else "unknown field"
     return f"{'.'.join(path) or 'body'}: {text}{'' if text.endswith('?') else '.'}"
 
 

@@ -32,8 +32,9 @@ def probe(
     as_json: AsJson = False,
 ) -> None:
     """Read a feed, storing nothing, and show what each field path finds."""
-    from refetch.config.file import load_config, suggest
+    from refetch.config.file import load_config
     from refetch.config.settings import load_settings
+    from refetch.core.spelling import suggest
     from refetch.probe.run import probe_source
     from refetch.probe.toml import toml_lines
 

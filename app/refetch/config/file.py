@@ -4,7 +4,7 @@ import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Self, TypeVar, get_args
+from typing import Any, Self, TypeVar
 from urllib.parse import urlsplit
 
 from pydantic import BaseModel, Field, ValidationError, model_validator
@@ -21,6 +21,7 @@ from refetch.core.errors import SetupError
 from refetch.core.fields import NAME_PATTERN, Model, Name, check_header_value
 from refetch.core.redaction import MASK
 from refetch.core.signing import secret_bytes
+from refetch.core.spelling import keys_at, suggest
 from refetch.core.subscription import MAX_URL, CustomHeader, Spec
 from refetch.targets import target_of
 
@@ -141,11 +142,6 @@ def parse_config(document: Mapping[str, Any], file: str = "refetch.toml") -> Con
     return config
 
 
-def suggest(word: str, choices: list[str]) -> str:
-    nearest = get_close_matches(word.lower().replace("-", "_"), choices, 1)
-    return f"Did you mean `{nearest[0]}`?" if nearest else f"Choose from: {', '.join(choices) or 'none'}"
-
-
 def _over_preset(name: str, table: object, place: str) -> dict[str, Any]:
     if not isinstance(table, dict):
         raise SetupError(f"{place}: each source is a table of its own. Start it with [sources.NAME]")
@@ -169,7 +165,7 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, place: tuple[str, ...
     path = [str(part) for part in detail["loc"] if part != "[key]"]
     text = detail["msg"].removeprefix("Value error, ")
     if detail["type"] == "extra_forbidden":
-        known = _keys_of(model, path[:-1])
+        known = keys_at(model, path[:-1])
         text = f"unknown key. {suggest(path[-1], known)}"
         if f"{path[-1]}_env" in known:
             text = f"secrets are not written here. Name a variable in `{path[-1]}_env`"
@@ -178,13 +174,3 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, place: tuple[str, ...
     elif NAME_PATTERN in text:
         text = "must be up to 64 letters, digits, `_`, `-` and `.`, starting with a letter or digit"
     return f"{'.'.join([*place, *path])}: {text}" if place or path else text
-
-
-def _keys_of(annotation: Any, path: list[str]) -> list[str]:
-    """The keys that the table at `path` may have."""
-    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        fields = annotation.model_fields
-        return _keys_of(fields[path[0]].annotation, path[1:]) if path else list(fields)
-    inner = get_args(annotation)
-    # `X | None` adds no step to the path; a dict's key or a list's index is one.
-    return _keys_of(inner[0], path) if type(None) in inner else _keys_of(inner[-1], path[1:])

@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import Any
 
 from refetch.clock import Clock
-from refetch.config.file import suggest
 from refetch.core import messages
 from refetch.core.audience import at_present
 from refetch.core.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
 from refetch.core.progress import SKEW_SECONDS, Attempt, Mode
 from refetch.core.signing import hash_token, new_key, new_secret
 from refetch.core.source import Reason, Source
+from refetch.core.spelling import suggest
 from refetch.core.subscription import Spec, Subscription
 from refetch.core.times import rfc3339
 from refetch.delivery.sender import Sender

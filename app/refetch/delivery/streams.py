@@ -4,12 +4,12 @@ import asyncio
 from typing import NamedTuple
 
 from refetch.clock import Clock
-from refetch.config.file import suggest
 from refetch.core import bookmark
 from refetch.core.audience import Audience
 from refetch.core.errors import ConflictError, ForbiddenError, InvalidError
 from refetch.core.progress import Position, Progress, Repeat
 from refetch.core.source import Source
+from refetch.core.spelling import suggest
 from refetch.core.subscription import Spec, Subscription
 from refetch.delivery import repeats
 from refetch.delivery.composer import Composer
