@@ -6,6 +6,7 @@ import pytest
 from refetch.config.file import load_config, parse_config
 from refetch.config.settings import load_settings
 from refetch.core.errors import SetupError
+from refetch.core.paths import getter
 from tests.support.docs import ROOT, code_blocks
 
 CLEAN = '[sources.catalog]\nkind = "nektir-updates"\nurl = "https://api.example.com"\n'
@@ -67,6 +68,13 @@ def test_a_file_as_people_save_it_works_like_a_clean_one(tmp_path, saved):
         (CHANGES + "params = {sku = '6291'}", "params.sku: must be six digits"),
         (CHANGES + "params = {sku = '006291', product_id = 'a'}", "keep one"),
         (ERP + "fields = {id = 'customer-id'}", "sources.erp.fields.id: is not a JMESPath"),
+        (
+            ERP + "only = 'a || startswith(id, b)'",
+            "only: there is no function startswith(). Did you mean `starts_with`",
+        ),
+        (ERP + "only = 'contains(tags)'", "only: contains() has the wrong number of arguments. It takes 2"),
+        (ERP + "fields = {id = 'not_null()'}", "It takes 1 or more"),
+        (ERP + """fields = {key = "extract(url, '(a')"}""", "fields.key: the pattern in extract() is not a regular"),
         (ERP + "refetch_url = 'https://erp.example.com/'", "must hold {id}"),
         (ERP + "paging = 'url'", "needs `fields.next_url`"),
         (ERP + "[subscriptions.shop]\nurl = 'https://shop.example.com'", "subscriptions.shop: needs `secret_env`"),
@@ -77,6 +85,11 @@ def test_a_mistake_names_the_file_the_key_and_the_fix(tmp_path, content, message
     with pytest.raises(SetupError, match=f"refetch.toml: .*{re.escape(message)}") as refusal:
         load(tmp_path, content)
     assert "s3cret" not in str(refusal.value)
+
+
+def test_a_path_may_hold_slices_and_nested_calls(tmp_path):
+    path = load(tmp_path, ERP + """only = "not_null(a, b, extract(tags[1:] | [0], 'x(.)'))" """).sources["erp"].only
+    assert getter(path)({"tags": ["x1", "x2"]}) == "2"
 
 
 def test_a_sources_identity_is_stable_across_releases_and_the_order_of_a_list(tmp_path):

@@ -2,13 +2,15 @@
 
 import base64
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 
 import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
+
+from refetch.core.spelling import suggest
 
 Getter = Callable[[Any], Any]
 
@@ -58,6 +60,7 @@ def getter(path: str) -> Getter:
         raise ValueError(
             "is not a JMESPath expression. A key with `-` or `@` in it needs double quotes, as in '\"next-page\"'"
         ) from None
+    _check_calls(expression.parsed)
 
     def search(value: Any) -> Any:
         try:
@@ -66,6 +69,28 @@ def getter(path: str) -> Getter:
             return None
 
     return search
+
+
+def _check_calls(node: Mapping[str, Any]) -> None:
+    """JMESPath looks at a call only as it makes it, and there a mistake would pass for a value that is absent."""
+    children = [child for child in node["children"] if isinstance(child, dict)]  # a slice's are numbers
+    if node["type"] == "function_expression":
+        name, known = node["value"], _Functions.FUNCTION_TABLE
+        if name not in known:
+            raise ValueError(f"there is no function {name}(). {suggest(name, sorted(known))}")
+        takes = known[name]["signature"]
+        open_ended = bool(takes and takes[-1].get("variadic"))
+        if len(children) < len(takes) or (len(children) > len(takes) and not open_ended):
+            raise ValueError(
+                f"{name}() has the wrong number of arguments. It takes {len(takes)}{' or more' * open_ended}"
+            )
+        if name == "extract" and children[1]["type"] == "literal":
+            try:
+                re.compile(children[1]["value"])
+            except (re.error, TypeError) as error:
+                raise ValueError(f"the pattern in extract() is not a regular expression: {error}") from None
+    for child in children:
+        _check_calls(child)
 
 
 def _dotted(keys: list[str]) -> Getter:
