@@ -4,7 +4,7 @@ import tomllib
 import pytest
 
 from refetch.config.file import load_config, parse_config
-from refetch.config.settings import load_settings
+from refetch.config.settings import load_settings, settings_from
 from refetch.core.errors import SetupError
 from refetch.core.paths import getter
 from tests.support.docs import ROOT, code_blocks
@@ -166,9 +166,25 @@ def test_a_dotenv_as_people_save_it_works_like_a_clean_one(settings_of, saved):
         (ENV.replace("abcdef", ""), "REFETCH_API_KEY .* 16 characters or more"),
         (ENV.replace("10.0.0.0/8", "localhost"), "REFETCH_ALLOW_NETWORKS .* Write CIDRs"),
         (ENV.replace("REFETCH_URL=", "REFETCH_URL: "), "line 2"),
+        *(
+            (ENV.replace("0123456789abcdef", key), "REFETCH_API_KEY .* only a shell fills in")
+            for key in (
+                "$(openssl rand -hex 32)",
+                '"`openssl rand -hex 32`"',
+                "${RELAY_KEY_FROM_CI}",
+                "$RELAY_KEY_FROM_CI",
+            )
+        ),
         (ENV.encode("utf-16"), "save it as UTF-8"),
     ],
 )
 def test_a_mistake_in_the_environment_names_the_variable(settings_of, content, message):
     with pytest.raises(SetupError, match=message):
         settings_of(content)
+
+
+def test_a_sources_secret_is_read_by_the_same_rules_as_the_relays_own():
+    settings = settings_from({"QUOTED": '"abc"', "DOLLARS": "$2b$(x", "COMMAND": "$(openssl rand -hex 32)"})
+    assert [settings.secret(variable, "place") for variable in ("QUOTED", "DOLLARS")] == ["abc", "$2b$(x"]
+    with pytest.raises(SetupError, match=r"place: the variable COMMAND .* only a shell fills in"):
+        settings.secret("COMMAND", "place")

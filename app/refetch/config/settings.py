@@ -1,6 +1,7 @@
 """Settings and secrets, from the environment or a `.env` in the working folder."""
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -32,6 +33,7 @@ _VARIABLES = [
         "LOG_LEVEL",
     )
 ]
+_SUBSTITUTION = re.compile(r"\$\(.+\)|\$\{.+\}|\$[A-Z_][A-Z0-9_]*|`.+`")
 
 
 @dataclass(frozen=True)
@@ -49,10 +51,9 @@ class Settings:
 
     def secret(self, variable: str, place: str, check: Callable[[str], object] = check_header_value) -> str:
         """The value of a variable that the config file names at `place`."""
-        value = self.environment.get(variable, "").strip()
-        if not value:
-            raise SetupError(f"{place}: the variable {variable} is not set. Set it in the environment or in .env")
         try:
+            if not (value := _value(self.environment, variable)):
+                raise ValueError("is not set. Set it in the environment or in .env")
             check(value)
         except ValueError as error:
             raise SetupError(f"{place}: the variable {variable} {error}") from None
@@ -95,12 +96,8 @@ def _blank_lines_before(text: str) -> int:
 
 def settings_from(environment: Mapping[str, str]) -> Settings:
     def read(variable: str, parse: Callable[[str], T], default: T) -> T:
-        # `docker run --env-file` passes on the quotes that a .env may have.
-        text = environment.get(variable, "").strip()
-        if text[:1] in ("'", '"') and text.endswith(text[0]):
-            text = text[1:-1]
         try:
-            return parse(text) if text else default
+            return parse(text) if (text := _value(environment, variable)) else default
         except ValueError as error:
             raise SetupError(f"{variable} (in the environment or .env): {error}") from None
 
@@ -116,6 +113,15 @@ def settings_from(environment: Mapping[str, str]) -> Settings:
         log_level=read("REFETCH_LOG_LEVEL", _level, defaults.log_level),
         environment=environment,
     )
+
+
+def _value(environment: Mapping[str, str], variable: str) -> str:
+    text = environment.get(variable, "").strip()
+    if text[:1] in ("'", '"') and text.endswith(text[0]):  # `docker run --env-file` passes on a .env's quotes
+        text = text[1:-1]
+    if _SUBSTITUTION.fullmatch(text):  # taken as it is, it would be a key that anyone could guess
+        raise ValueError("holds a command or a variable's name, which only a shell fills in. Write the value itself")
+    return text
 
 
 def _items(text: str) -> list[str]:
