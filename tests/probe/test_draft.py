@@ -94,6 +94,12 @@ async def test_a_setting_that_was_given_is_never_changed():
     assert not report.ready and table["since_param"] == "wrong" and "It obeys `updatedSince`" in said(report)
 
 
+async def test_a_time_format_that_was_given_and_reads_no_time_is_reported():
+    api = Api(show=lambda row: {"id": row["id"], "updatedAt": int(row["time"])})
+    table, report = await draft(api, time_format="rfc3339")
+    assert not report.ready and table["time_format"] == "rfc3339" and "it is epoch_seconds" in said(report)
+
+
 async def test_closed_records_are_asked_for_and_other_filters_are_warned_of():
     api = Api(hides_closed=True)
     api.rows[3]["state"] = "closed"
