@@ -139,3 +139,24 @@ async def test_the_chart_gives_each_series_its_own_scale_and_leaves_a_gap_for_an
     await tick(20)
     await expect(page.locator(".legend strong")).to_have_text(["10/s", "0.5/s"])
     await expect(page.locator(".events .rate")).to_have_count(2)
+
+
+async def test_after_the_clock_goes_back_no_old_rate_or_time_passes_for_the_present(site):
+    rig = await site.rig.start()
+    await site.open()
+    rig.publish(*range(100))
+    await rig.news()
+    rig.clock.advance(2)
+    await site.refresh()
+    await expect(site.page.locator(".events .legend strong")).to_have_text("50/s")
+    rig.clock.advance(-3600)
+    await site.refresh()
+    await expect(site.page.locator(".events .legend strong")).to_have_text("\N{EN DASH}")
+    await expect(site.value("main", "Fresh as of")).to_contain_text("before the clock went back")
+
+
+async def test_a_stream_with_no_reader_is_not_said_to_keep_up(site):
+    await (await site.rig.start()).subscribe(target="stream", url=None)
+    await site.open()
+    await expect(site.verdict).to_have_text("No stream has a reader")
+    await expect(site.page.locator("#verdict")).to_contain_text("there is nobody to tell")

@@ -14,7 +14,8 @@ const SERIES = { events: "Events in", callbacks: "Callbacks out" };
 export function sampled(samples, status, afterOutage) {
   const at = Date.parse(status.now) / 1000;
   const last = samples.at(-1);
-  if (last && at <= last.at) return samples;
+  // Replicas' clocks differ a little. One that has been set back would leave an old rate on show until it caught up.
+  if (last && at <= last.at) return last.at - at > GAP_SECONDS ? sampled([], status, afterOutage) : samples;
   const totals = {
     events: status.sources.reduce((sum, source) => sum + source.events_read, 0),
     callbacks: status.subscriptions.delivered,

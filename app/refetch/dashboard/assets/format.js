@@ -4,6 +4,7 @@ import { h } from "./dom.js";
 
 const TONES = { ok: "good", active: "good", told: "good", streamed: "good", failing: "bad", disabled: "bad", paused: "warn", pending: "warn" };
 const TROUBLES = { late: "behind", no_source: "has no source", resync_held: "owes a resync", baseline_failing: "baseline failing" };
+const SKEW_SECONDS = 5; // a time this far ahead may be another replica's
 
 export const number = (value) => value.toLocaleString("en-US");
 export const count = (value, noun) => `${number(value)} ${noun}${value === 1 ? "" : "s"}`;
@@ -22,7 +23,8 @@ export function span(seconds) {
 
 export function ago(time, now) {
   const seconds = age(time, now);
-  return h("time", { datetime: time, title: utc(time) }, seconds < 1 ? "just now" : `${span(seconds)} ago`);
+  const text = seconds < -SKEW_SECONDS ? "before the clock went back" : seconds < 1 ? "just now" : `${span(seconds)} ago`;
+  return h("time", { datetime: time, title: utc(time) }, text);
 }
 
 export const badge = (state, text = state) => h(`span.badge.${TONES[state] ?? "muted"}`, text);

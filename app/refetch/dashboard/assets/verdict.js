@@ -6,9 +6,9 @@ import { foreign, number, span } from "./format.js";
 const TONES = { fresh: "good", idle: "muted", behind: "warn", stale: "bad" };
 const MOST_REASONS = 4;
 
-function reassurance({ sources, subscriptions }) {
+function reassurance({ sources, verdict }) {
   if (!sources.length) return "The relay is running, and has no feed to read.";
-  if (!subscriptions.total) return "The feeds are being read, and there is nobody to tell.";
+  if (verdict.level === "idle") return "The feeds are being read, and there is nobody to tell.";
   return "Every feed is being read, and every subscriber is keeping up.";
 }
 
