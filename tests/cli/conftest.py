@@ -1,9 +1,8 @@
-import asyncio
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack
 
 import pytest
 
-from refetch import main
+from refetch.demo.stage import serving_app
 from tests.cli.terminal import Terminal
 
 
@@ -12,18 +11,8 @@ def terminal(tmp_path):
     return Terminal(tmp_path)
 
 
-@asynccontextmanager
-async def _serving(app):
-    with main.listen(0) as listener:
-        server = main.Server(app)
-        serving = asyncio.create_task(server.serve([listener]))
-        yield f"http://127.0.0.1:{listener.getsockname()[1]}"
-        server.should_exit = True
-        await serving
-
-
 @pytest.fixture
 async def serve():
     """Serves an ASGI app on loopback until the test ends, and gives its URL."""
     async with AsyncExitStack() as stack:
-        yield lambda app: stack.enter_async_context(_serving(app))
+        yield lambda app: stack.enter_async_context(serving_app(app))

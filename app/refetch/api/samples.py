@@ -9,7 +9,7 @@ from urllib.parse import urlencode
 
 
 @dataclass(frozen=True)
-class Sample:
+class ShellSample:
     body: Any = None
     query: Mapping[str, str | int] = field(default_factory=dict)
     subscription: str = "storefront"
@@ -54,26 +54,26 @@ signature=$(printf %s "$id.$now.$body" |
 """
 
 _SAMPLES = {
-    "create_subscription": Sample(
+    "create_subscription": ShellSample(
         {"id": "storefront", "url": "https://shop.example.com/hooks/refetch", "sources": ["catalog"]}
     ),
-    "change_subscription": Sample({"resource_types": ["product"], "max_batch": 500}),
-    "replay_subscription": Sample({"since": "2026-10-02T07:00:00Z"}),
-    "rotate_secret": Sample({}),
-    "pull_message": Sample(query={"wait": 30}, subscription="indexer", key="REFETCH_TOKEN"),
-    "acknowledge_message": Sample(
+    "change_subscription": ShellSample({"resource_types": ["product"], "max_batch": 500}),
+    "replay_subscription": ShellSample({"since": "2026-10-02T07:00:00Z"}),
+    "rotate_secret": ShellSample({}),
+    "pull_message": ShellSample(query={"wait": 30}, subscription="indexer", key="REFETCH_TOKEN"),
+    "acknowledge_message": ShellSample(
         {"id": "msg_6943d55a2658d26e2abb503e41b01fe5"},
         subscription="indexer",
         key="REFETCH_TOKEN",
         before=_PULL,
         arguments=[r'-d "{\"id\": \"$id\"}"'],
     ),
-    "read_stream": Sample(subscription="fleet", key="REFETCH_STREAM_TOKEN", endless=True),
-    "read_all_changes": Sample(query={"source": "catalog"}, endless=True),
-    "invalidate_resources": Sample({"resources": [{"type": "product", "id": "42"}]}),
-    "trace_resource": Sample(query={"type": "product", "id": "42"}),
-    "download_baseline_file": Sample(before=_FIND_BASELINE),
-    "receive_webhook": Sample(
+    "read_stream": ShellSample(subscription="fleet", key="REFETCH_STREAM_TOKEN", endless=True),
+    "read_all_changes": ShellSample(query={"source": "catalog"}, endless=True),
+    "invalidate_resources": ShellSample({"resources": [{"type": "product", "id": "42"}]}),
+    "trace_resource": ShellSample(query={"type": "product", "id": "42"}),
+    "download_baseline_file": ShellSample(before=_FIND_BASELINE),
+    "receive_webhook": ShellSample(
         before=_SIGN,
         arguments=[
             '-H "webhook-id: $id" -H "webhook-timestamp: $now" -H "webhook-signature: v1,$signature"',
@@ -83,5 +83,5 @@ _SAMPLES = {
 }
 
 
-def sample_for(operation: str) -> Sample:
-    return _SAMPLES.get(operation, Sample())
+def sample_for(operation: str) -> ShellSample:
+    return _SAMPLES.get(operation, ShellSample())

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from refetch.cli.output import Json, count, say, verbatim, working
+from refetch.cli.stopping import stop_on_hangup, until
 
 if TYPE_CHECKING:
     from refetch.demo.prices import PriceCache
@@ -49,18 +50,12 @@ class _Show:
     async def run(self, port: int, seconds: float | None) -> None:
         from refetch import main
         from refetch.demo.stage import open_stage
-        from refetch.demo.subscriber import stop_on_hangup
 
         stop = stop_on_hangup()
         with main.listen(port) as listener:
             async with open_stage(listener, self._mishaps.append, lambda *call: self._inbox.put_nowait(call)) as stage:
                 _introduce(stage)
-                tasks = [asyncio.create_task(job) for job in (stop.wait(), self._play(stage, seconds))]
-                done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-                for task in tasks:
-                    task.cancel()
-                await asyncio.wait(tasks)
-                done.pop().result()
+                await until(stop, self._play(stage, seconds))
                 await _sum_up(stage)
         say("The temporary folder is removed. To follow your own API, run `refetch init`.")
 

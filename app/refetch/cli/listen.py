@@ -12,6 +12,7 @@ import typer
 
 from refetch.cli.client import Api, UnreachableError
 from refetch.cli.output import Json, Part, count, note, print_json, say
+from refetch.cli.stopping import stop_on_hangup, until
 from refetch.cli.subscriptions import Sources
 from refetch.core.errors import SetupError
 from refetch.core.signing import secret_bytes
@@ -66,7 +67,7 @@ def _follow(api: Api, sources: list[str] | None, show: Show) -> NoReturn:
 
 async def _receive(secret: str, port: int, show: Show) -> None:
     from refetch import main
-    from refetch.demo.subscriber import Subscriber, stop_on_hangup
+    from refetch.demo.subscriber import Subscriber
 
     stop, inbox = stop_on_hangup(), asyncio.Queue[Json]()
     subscriber = Subscriber(
@@ -82,21 +83,17 @@ async def _receive(secret: str, port: int, show: Show) -> None:
     with main.listen(port) as listener:
         async with subscriber.serving(listener) as url:
             note(f"Listening at {url} for callbacks signed with that secret. Ctrl-C stops.")
-            tasks = [asyncio.create_task(job) for job in (stop.wait(), show_all())]
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in tasks:
-                task.cancel()
-            done.pop().result()
+            await until(stop, show_all())
 
 
 def _show(received: Json, as_json: bool) -> None:
     if as_json:
         print_json(received, indent=None)
     else:
-        show_message(received["message"], "verified" if received["verified"] else "streamed")
+        _show_message(received["message"], "verified" if received["verified"] else "streamed")
 
 
-def show_message(message: Json, how: str) -> None:
+def _show_message(message: Json, how: str) -> None:
     data = message["data"]
     resources = data.get("resources", [])
     facts = [data.get("source"), data.get("reason"), data.get("generation")]

@@ -1,4 +1,4 @@
-"""Commands that open the database."""
+"""Running the relay, and looking after its database."""
 
 import signal
 from dataclasses import replace

@@ -62,7 +62,7 @@ def init() -> None:
         settings = load_settings()
         if not settings.api_keys:
             say("It has no API key, which `serve` needs. Add this line to it:")
-            say(f"REFETCH_API_KEY={key}", indent=2)
+            verbatim(f"  REFETCH_API_KEY={key}")
         if not settings.encryption_keys:
             say("It has no encryption key, so secrets are stored in the clear. Add this line to it:")
             verbatim(f"  REFETCH_ENCRYPTION_KEY={encryption_key}")

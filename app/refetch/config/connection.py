@@ -2,7 +2,7 @@
 
 import re
 from typing import Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import Field, JsonValue, field_validator, model_validator
 
@@ -100,8 +100,7 @@ class Connection(Call):
     @property
     def base_url(self) -> str:
         """`url` without its query, and without `path` if it was written out."""
-        bare = urlsplit(self.url)._replace(query="", fragment="").geturl()
-        return bare.rstrip("/").removesuffix(self.path)
+        return without_query(self.url).rstrip("/").removesuffix(self.path)
 
     @property
     def endpoint(self) -> str:
@@ -109,6 +108,11 @@ class Connection(Call):
         if not self.path:
             return parts.geturl()  # as written: some servers need a trailing slash, and others redirect it
         return urlsplit(self.base_url + self.path)._replace(query=parts.query).geturl()
+
+    @property
+    def param_names(self) -> set[str]:
+        """Those that every request has, from `params` or from `url`."""
+        return {*self.params, *dict(parse_qsl(urlsplit(self.url).query, keep_blank_values=True))}
 
     @property
     def varying_headers(self) -> dict[str, str]:
@@ -124,6 +128,10 @@ class Connection(Call):
             if rest != link and rest[:1] in ("", "/", "?"):
                 return right.rstrip("/") + rest
         return link
+
+
+def without_query(url: str) -> str:
+    return urlsplit(url)._replace(query="", fragment="").geturl()
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from refetch.config.baseline import BaselineConfig
-from refetch.config.connection import Connection
+from refetch.config.connection import Connection, without_query
 from refetch.config.layout import Layout
 from refetch.config.values import Variable
 from refetch.config.webhook import Webhook
@@ -74,6 +74,11 @@ class SourceConfig(Connection, Layout, Presentation):
         return None
 
     @property
+    def is_generic(self) -> bool:
+        """Any other kind knows its API, so nothing is guessed for it."""
+        return self.kind == self.engine
+
+    @property
     def slots(self) -> dict[str, str]:
         """Each placeholder that is used, and the parameter whose value it takes."""
         paged_by = f"{self.paging}_param" if self.numbered else "cursor_param"
@@ -110,7 +115,6 @@ class SourceConfig(Connection, Layout, Presentation):
     @property
     def presentation(self) -> dict[str, Any]:
         path = dict(parse_qsl(urlsplit(self.url).query)).get(self.path_param)
-        bare = urlsplit(self.url)._replace(query="", fragment="").geturl()
-        url = f"{bare}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
+        url = f"{without_query(self.url)}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
         templates = {type: text.replace("{url}", url) for type, text in self.refetch_url.items()}
         return {"refetch_url": templates, "refetch_batch": self.refetch_batch, "lists": self.lists}

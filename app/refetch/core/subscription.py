@@ -178,6 +178,11 @@ class Subscription:
     def shape(self) -> Shape:
         return self.manner.shape
 
+    @property
+    def is_stream(self) -> bool:
+        """Its readers share its token and hold their own positions, so nothing is queued or acknowledged."""
+        return self.manner.handover == "streamed"
+
     @cached_property
     def _keys(self) -> list[bytes]:
         return [secret_bytes(secret) for secret in (self.secret, self.previous_secret) if secret]

@@ -34,7 +34,9 @@ class TimeStyle:
         if self.format == "rfc3339":
             return int(10 ** (9 - self.precision))
         used = set(re.findall("%(.)", self.format))
-        return EPOCH_UNITS.get(self.format) or next((n for any, n in _DIRECTIVES.items() if used & set(any)), DAY)
+        return EPOCH_UNITS.get(self.format) or next(
+            (step for some, step in _DIRECTIVES.items() if used & set(some)), DAY
+        )
 
     def read(self, value: object) -> int | None:
         """Nanoseconds since the epoch, or None if unreadable. A form that says what it is needs no setting."""

@@ -74,7 +74,7 @@ class Control:
 
     async def pause(self, id: str, *, by_token: bool) -> None:
         async with subscriptions.edit(self._database, id) as (connection, stored):
-            if by_token and stored.subscription.manner.handover == "streamed":
+            if by_token and stored.subscription.is_stream:
                 raise ForbiddenError("Every reader of a stream holds its token, so only the API key pauses it.")
             own = by_token and (stored.progress.mode != "paused" or stored.subscription.paused_itself)
             stored.subscription = replace(stored.subscription, paused_itself=own)
@@ -118,7 +118,7 @@ class Control:
     async def test(self, id: str) -> Attempt | None:
         """Sends `subscription.test` at once, past whatever is waiting. For pull it is queued instead."""
         subscription, attempt = (await subscriptions.get(self._database, id)).subscription, None
-        if subscription.manner.handover == "streamed":
+        if subscription.is_stream:
             raise ConflictError(
                 f'"{id}" is a stream, so nothing is queued for it. Connect to test it: a heartbeat comes at once.'
             )
@@ -134,7 +134,7 @@ class Control:
 
     async def _replay(self, id: str, positions: Mapping[str, int], *, from_baseline: bool) -> dict[str, Reason]:
         async with subscriptions.edit(self._database, id) as (connection, stored):
-            if stored.subscription.manner.handover == "streamed":
+            if stored.subscription.is_stream:
                 raise ConflictError(
                     f'"{id}" is a stream, whose readers hold their own positions. '
                     "A reader replays by sending an earlier `Last-Event-ID`."
@@ -156,7 +156,7 @@ class Control:
 
 
 def _stop(stored: Stored, mode: Mode, sources: Mapping[str, Source]) -> None:
-    if stored.subscription.manner.handover == "streamed" and stored.progress.mode == "active":
+    if stored.subscription.is_stream and stored.progress.mode == "active":
         followed = {name: source for name, source in sources.items() if stored.subscription.spec.follows(name)}
         stored.progress.positions = at_present(followed)  # so that the status can tell what waits for its readers
     stored.progress.stop(mode, sources)

@@ -168,7 +168,7 @@ class Hub:
             for name, position in positions.items()
             if sources[name].configured and not position.resync_reason(sources[name])
         ]
-        return b"".join(_event(None if place else text, body) for place, body in enumerate(bodies)) or _COMMENT
+        return b"".join(_event(None if index else text, body) for index, body in enumerate(bodies)) or _COMMENT
 
 
 def _freshness(positions: Mapping[str, Position], sources: Mapping[str, Source]) -> dict[str, float]:

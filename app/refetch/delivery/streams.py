@@ -113,7 +113,7 @@ class Streams:
         async with self._turn:
             del self._waiting[id]
             stored = await subscriptions.get(self._database, id)
-            if stored.subscription.manner.handover != "streamed":
+            if not stored.subscription.is_stream:
                 raise ConflictError(f'"{id}" is not a stream. To read it as one, set its `target` to "stream".')
             if stored.progress.mode != "active":
                 raise ConflictError(f'"{id}" is {stored.progress.mode}. Once it is resumed, readers carry on.')

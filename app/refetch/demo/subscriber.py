@@ -1,10 +1,7 @@
 """A sample subscriber on loopback, which accepts only callbacks that are signed with its secret."""
 
-import asyncio
 import json
-import signal
 import socket
-import sys
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -12,18 +9,9 @@ from typing import Any
 
 from aiohttp import web
 
-from refetch import main
 from refetch.core.signing import secret_bytes, verify
 
 _MAX_BODY_BYTES = 32 * 2**20  # a full batch of long ids is far past aiohttp's default
-
-
-def stop_on_hangup() -> asyncio.Event:
-    """Like `stop_on_signal`, for commands that must also clean up when their terminal is closed."""
-    stop = main.stop_on_signal()
-    if sys.platform != "win32":
-        signal.signal(signal.SIGHUP, signal.getsignal(signal.SIGTERM))
-    return stop
 
 
 class Subscriber:

@@ -81,11 +81,10 @@ async def draft_source(
 
     for _ in range(_MOST_ROUNDS):
         config = load(table)
-        generic = config.kind == config.engine
         report = await probe_source(
             config,
             settings,
-            wait=wait if generic else 0,  # a preset's paths need no record to show them right
+            wait=wait if config.is_generic else 0,  # a preset's paths need no record to show them right
             most_requests=most_requests,
             tune=True,
             fixed=given.keys(),
@@ -98,7 +97,8 @@ async def draft_source(
         # The report's own values are masked wherever they resemble a part of the URL.
         values = report.config.model_dump()
         table = _with(table, {key: _at(values, key) for key in report.corrections})
-    notes = [_HIDDEN] * (generic and report.ready) + [_OFFSET_ONLY] * ("time_zone" in table.keys() - given.keys())
+    notes = [_HIDDEN] * (config.is_generic and report.ready)
+    notes += [_OFFSET_ONLY] * ("time_zone" in table.keys() - given.keys())
     return Draft(table, replace(report, notes=[*report.notes, *notes]))
 
 

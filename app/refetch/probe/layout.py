@@ -18,14 +18,14 @@ def keep(sample: Sample[SourceConfig], reply: Reply) -> None:
     sample.replies.append(reply)
     if not (reply.empty or isinstance(getter(sample.config.fields.items)(page), list)):
         sample.show_keys_of.add("page")
-        if sample.is_generic and guesses.path_of("items", [page]):
+        if sample.config.is_generic and guesses.path_of("items", [page]):
             report_missing(sample, "items", "page", [page])
     sample.records += sample.pages.items(reply)
 
 
 def report_missing(sample: Sample[SourceConfig], field: str, holder: Holder, values: list[Any]) -> None:
     sample.show_keys_of.add(holder)
-    path = guesses.path_of(field, values) if sample.is_generic else None
+    path = guesses.path_of(field, values) if sample.config.is_generic else None
     advice = f"It seems to be at `{path}`." if path else f"Set it to one of the {holder}'s keys."
     sample.error(f"`fields.{field}` finds nothing usable. {advice}", {f"fields.{field}": path} if path else {})
 

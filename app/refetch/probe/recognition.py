@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 from urllib.parse import urlsplit
 
+from refetch.config.connection import without_query
 from refetch.config.presets import preset_kinds, read_preset
 from refetch.config.values import FieldPath
 from refetch.core.fields import Model
@@ -28,7 +29,7 @@ class Signs(Model):
     front: list[str] = []  # where the feed may be, under a site's front URL
 
     def allow(self, url: str) -> bool:
-        return self.url is None or bool(self.url.search(urlsplit(url)._replace(query="", fragment="").geturl()))
+        return self.url is None or bool(self.url.search(without_query(url)))
 
 
 @cache

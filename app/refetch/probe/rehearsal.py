@@ -19,6 +19,7 @@ from refetch.probe.sample import Sample
 
 T = TypeVar("T")
 MOST_REQUESTS = 50  # the search for the newest record can take 25
+WAITING = "This feed starts at the present. Waiting {:.0f} s more for a change"
 NO_CHANGE = "No change came, so the record paths are unchecked. Edit a record during a longer --wait."
 _SECONDS_PER_REQUEST = 0.6
 
@@ -57,8 +58,7 @@ async def watch(sample: Sample[SourceConfig], config: SourceConfig, wait: float)
                         break
             if (left := deadline - upstream.clock.steady()) <= 0:
                 return sample.unchecked(NO_CHANGE)
-            why = f"This feed starts at the present. Waiting {left:.0f} s more for a change"
-            await upstream.sleep(min(config.poll_seconds, left), why)
+            await upstream.sleep(min(config.poll_seconds, left), WAITING.format(left))
     finally:
         upstream.overhear = None
 

@@ -73,11 +73,6 @@ class Sample(Generic[C_co]):
         self.stuck = False  # an error has no correction
         self.show_keys_of: set[Holder] = set()
 
-    @property
-    def is_generic(self) -> bool:
-        """Any other kind knows its API, so nothing is guessed for it."""
-        return self.config.kind == self.config.engine
-
     def placeholder_for(self, setting: str) -> str | None:
         """Where there is one, the name that this `*_param` holds is never sent."""
         return next((token for token, name in self.config.slots.items() if name == getattr(self.config, setting)), None)
@@ -105,7 +100,7 @@ class Sample(Generic[C_co]):
 
     def unchecked(self, message: str) -> None:
         """What could not be tried. Only settings that no preset vouches for need to be."""
-        if self.is_generic:
+        if self.config.is_generic:
             self.warn(message)
         else:
             self.notes.append(message)

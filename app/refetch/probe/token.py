@@ -5,7 +5,7 @@ from refetch.core.paths import getter
 from refetch.feeds.pages import as_token
 from refetch.feeds.reply import Reply
 from refetch.probe import layout
-from refetch.probe.rehearsal import NO_CHANGE, watch
+from refetch.probe.rehearsal import NO_CHANGE, WAITING, watch
 from refetch.probe.sample import Sample, corrected
 
 _MAX_PAGES = 5
@@ -13,15 +13,14 @@ _MAX_PAGES = 5
 
 async def check_token_feed(sample: Sample[TokenConfig], wait: float) -> None:
     config, starts, upstream = sample.config, sample.config.start_tokens, sample.upstream
-    if not (sample.is_generic and config.pages_can_be_sampled and config.stream is None):
+    if not (config.is_generic and config.pages_can_be_sampled and config.stream is None):
         await watch(sample, corrected(config, {"start": "beginning"}) or config, wait)
         layout.check_names(sample)
         return
     checkpoint = await _read_window(sample, starts.get("beginning") or starts.get("now"))
     deadline = upstream.clock.steady() + wait
     while checkpoint and not sample.records and (left := deadline - upstream.clock.steady()) > 0:
-        why = f"This feed starts at the present. Waiting {left:.0f} s more for a change"
-        await upstream.sleep(min(sample.config.poll_seconds, 1, left), why)
+        await upstream.sleep(min(sample.config.poll_seconds, 1, left), WAITING.format(left))
         checkpoint = await _read_window(sample, checkpoint)
     if not sample.records:
         sample.warn(NO_CHANGE)

@@ -8,7 +8,7 @@ from refetch.probe.timestamp import ending, order, paging, records, since, times
 
 
 async def check_timestamp_feed(sample: Sample[TimestampConfig], start: int | None, wait: float, tune: bool) -> None:
-    if not sample.is_generic:
+    if not sample.config.is_generic:
         await _check_preset(sample, start)
         return
     first, refusal = await since.first_page(sample, start)

@@ -3,8 +3,6 @@
 from collections import Counter
 from typing import Any
 
-import httpx
-
 from refetch.config.timestamp import TimestampConfig
 from refetch.core.changes import as_name
 from refetch.core.paths import getter
@@ -23,8 +21,7 @@ _APART_SECONDS = 1.05  # a field that shows the second of the request is equal i
 async def find_tombstones(sample: Sample[TimestampConfig], query: Query) -> Query | None:
     """Suggests a parameter that makes the upstream show deleted records, and returns a query that has some."""
     config = sample.config
-    sent = {*config.params, *httpx.URL(config.url).params}
-    if sent & set(guesses.TOMBSTONE_PARAMETERS) or _tombstones(config, sample.records):
+    if config.param_names & set(guesses.TOMBSTONE_PARAMETERS) or _tombstones(config, sample.records):
         return None
     queries = [query]
     if len(sample.records) >= config.page_size or sample.pages.says_more(sample.replies[0]):

@@ -24,7 +24,7 @@ _BAD_REQUEST = (400, 410, 422)
 def since_query(sample: Sample[TimestampConfig], time: int) -> list[tuple[str, str]]:
     """Without a page number where the first one has yet to be checked."""
     query = Scanner(Rules(sample.config, Habits()), sample.upstream).query(time)
-    return [pair for pair in query if not (sample.is_generic and pair[0] == sample.config.page_param)]
+    return [pair for pair in query if not (sample.config.is_generic and pair[0] == sample.config.page_param)]
 
 
 async def earliest_page(sample: Sample[TimestampConfig], start: int | None) -> tuple[int, Reply]:

@@ -1,7 +1,5 @@
 """Better settings than ones that merely work: every record, the oldest first, and in the largest pages."""
 
-import httpx
-
 from refetch.config.timestamp import TimestampConfig
 from refetch.core.paths import getter
 from refetch.feeds.request import Query
@@ -56,7 +54,7 @@ async def find_sort(sample: Sample[TimestampConfig], query: Query) -> None:
 
     for sort in _SORTS:
         # An upstream may obey the direction and pass over the field.
-        if _sent(config).isdisjoint(sort[0]) and await turns(sort, field) and not await turns(sort, _NO_FIELD):
+        if config.param_names.isdisjoint(sort[0]) and await turns(sort, field) and not await turns(sort, _NO_FIELD):
             id = guesses.bare_name(config.fields.id)
             by = [field, id] if id and "{}" in sort[0].values() and len(sort[0]) == 1 else [field]
             found = params(sort[0], *(by if by == [field] or await turns(sort, *by) else [field]))
@@ -68,7 +66,7 @@ async def find_sort(sample: Sample[TimestampConfig], query: Query) -> None:
 async def find_hidden_records(sample: Sample[TimestampConfig], query: Query) -> None:
     """A list that hides closed records by default would never show one being closed."""
     keys = dict(guesses.leaves(sample.records[0]))
-    for field in (name for name in ("state", "status") if name in keys and name not in _sent(sample.config)):
+    for field in (name for name in ("state", "status") if name in keys and name not in sample.config.param_names):
         seen = set(map(repr, sample.values(field)))
         for everything in "all", "any":
             reply = await sample.pages.get([*query, (field, everything)])
@@ -97,7 +95,3 @@ async def find_page_size(sample: Sample[TimestampConfig], query: Query) -> None:
         best = max(best, min(count, size))
     if best and best != config.page_size:
         sample.warn(f"The upstream gives up to {best:,} records a page.", {"page_size": best})
-
-
-def _sent(config: TimestampConfig) -> set[str]:
-    return {*config.params, *httpx.URL(config.url).params}
