@@ -149,7 +149,7 @@ async def test_after_the_clock_goes_back_no_old_rate_or_time_passes_for_the_pres
     rig.clock.advance(2)
     await site.refresh()
     await expect(site.page.locator(".events .legend strong")).to_have_text("50/s")
-    rig.clock.advance(-3600)
+    rig.clock.step(-3600)
     await site.refresh()
     await expect(site.page.locator(".events .legend strong")).to_have_text("\N{EN DASH}")
     await expect(site.value("main", "Fresh as of")).to_contain_text("before the clock went back")
