@@ -82,7 +82,7 @@ def _explain(request: Request, error: Mapping[str, Any], skip: int) -> str:
     """Never shows the input, which may hold a secret."""
     path = [str(part)[:100] for part in error["loc"][skip:] if part != "[key]"]
     text = error["msg"].removeprefix("Value error, ")
-    if error["type"] == "extra_forbidden":
+    if skip and error["type"] == "extra_forbidden":
         body = request.scope["route"].dependant.body_params[0].field_info.annotation
         hint = did_you_mean(str(error["loc"][-1])[:100], keys_at(body, path[:-1]))
         text = f"unknown field. {hint}" if hint else "unknown field"
