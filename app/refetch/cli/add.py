@@ -95,4 +95,5 @@ def _value(text: str) -> Any:
         value = json.loads(text, parse_constant=str)
     except ValueError:
         return text
-    return text if value is None else value
+    # As numbers, a version such as 1.10 or an id such as 12e45 would be sent as something else.
+    return text if value is None or (isinstance(value, float) and json.dumps(value) != text) else value
