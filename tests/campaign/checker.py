@@ -19,6 +19,7 @@ class _Account:
 
     name: str
     types: list | None
+    ids: set | None
     heading: str  # of its counts
     owed: deque = field(default_factory=deque)  # (time, resource), oldest first
     overdue: list = field(default_factory=list)  # the same, once a freshness claim has passed over them
@@ -30,8 +31,8 @@ class _Account:
     resynced: float = 0.0
     claimed: float = 0.0
 
-    def follows(self, type):
-        return self.types is None or type in self.types
+    def follows(self, type, id):
+        return (self.types is None or type in self.types) and (self.ids is None or id in self.ids)
 
 
 @dataclass
@@ -68,7 +69,12 @@ class Checker:
     def add_source(self, source, subscriptions, drawn=True):
         self._deletions[source] = _Deletions(possible=drawn)
         self._accounts[source] = {
-            id: _Account(f"{id} from {source}", spec.get("resource_types"), "drawn: " if drawn else "")
+            id: _Account(
+                f"{id} from {source}",
+                spec.get("resource_types"),
+                set(spec.get("resource_ids", ())) or None,
+                "drawn: " if drawn else "",
+            )
             for id, spec in subscriptions.items()
             if source in spec.get("sources", [source])
         }
@@ -85,7 +91,7 @@ class Checker:
         if deleted or deletions.is_gone((type, id)):
             deletions.move((type, id), deletions.soft if deleted else deletions.restored, at)
         for account in self._accounts[source].values():
-            if account.follows(type):
+            if account.follows(type, id):
                 account.owed.append(change)
 
     def withdrawn(self, source, type, id):
@@ -101,7 +107,7 @@ class Checker:
     def listed(self, source, resources):
         """These were there before any change, so subscribers hold them without having been told."""
         for account in self._accounts[source].values():
-            account.held.update(resource for resource in resources if account.follows(resource[0]))
+            account.held.update(resource for resource in resources if account.follows(*resource))
 
     def gap(self, source, reason, at):
         for account in self._accounts[source].values():

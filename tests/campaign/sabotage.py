@@ -17,7 +17,7 @@ from refetch.delivery.batches import Batches
 from refetch.delivery.sender import Sender
 from refetch.feeds.timestamp.feed import TimestampFeed
 from refetch.feeds.timestamp.walk import Walk
-from refetch.store import ingest
+from refetch.store import ingest, interests
 
 
 def _edited(body, edit):
@@ -76,6 +76,15 @@ def resync(patch):
     patch(Source, "vouch", jumpy)
 
 
+def stay_parked(patch):
+    """No change unparks a subscription."""
+
+    async def nobody(*_):
+        return set()
+
+    patch(interests, "parked_and_concerned", nobody)
+
+
 def trust_links(patch):
     """Follows each next link as if it were a stable cursor, though it may be a page number."""
     turn = Walk.turn
@@ -109,7 +118,7 @@ def no_resume(patch):
 
 SABOTAGES = {
     sabotage.__name__: sabotage
-    for sabotage in (drop, recompose, overclaim, resync, trust_links, latest_copy, no_resume)
+    for sabotage in (drop, recompose, overclaim, resync, stay_parked, trust_links, latest_copy, no_resume)
 }
 
 if __name__ == "__main__":

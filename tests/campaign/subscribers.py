@@ -14,12 +14,15 @@ from standardwebhooks import Webhook, WebhookVerificationError
 from tests.campaign.traps import Traps, reset
 
 SOURCES = ["north", "east", "south", "west"]
+# So few that their subscriber is parked between most of them.
+_RARE_IDS = [f"once-{source}-{number:08d}" for source in SOURCES for number in range(0, 15_000, 25)]
 _SHAPES = {
     "plain": {"max_batch": 100},
     "bulk": {"max_batch": 1000, "coalesce_seconds": 0.5, "baselines": True},
     "single": {"max_batch": 1, "resource_types": ["store"]},
     "narrow": {"max_batch": 40, "sources": ["north"]},
     "beating": {"max_batch": 250, "resource_types": ["inventory"], "heartbeat_seconds": 0.5},
+    "picky": {"max_batch": 100, "resource_ids": _RARE_IDS},
     "pulling": {"max_batch": 500, "target": "pull"},
 }
 SUBSCRIPTIONS = {id: {"sources": SOURCES} | spec for id, spec in _SHAPES.items()}

@@ -49,10 +49,22 @@ async def test_a_sabotaged_relay_is_caught_for_the_right_reason(tmp_path, sabota
     assert set(stage.checker.violations) - side_effects == {expected}, stage.checker.examples
 
 
+async def test_a_relay_that_never_unparks_is_caught(tmp_path):
+    async with open_stage(tmp_path, "sqlite", seed=1, sabotage="stay_parked") as stage:
+        for _ in range(2):  # only the first concerns "picky"
+            stage.feeds[0].publish_once()
+            await stage.quiet_point()
+        await eventually(lambda: stage.query("SELECT 1 FROM progress WHERE subscription_id = 'picky' AND parked_until"))
+        assert not stage.checker.violations
+        stage.feeds[0].publish(60)
+        await stage.quiet_point()
+    assert any(example.startswith("uncovered: picky") for example in stage.checker.examples)
+
+
 async def test_replicas_share_the_work_and_take_over_from_one_that_is_killed_or_frozen(tmp_path):
     async def shared_by(replicas):
         async def is_even():
-            for table in "sources", "progress":
+            for table in "sources", "(SELECT owner FROM progress WHERE parked_until IS NULL) awake":
                 rows = f"SELECT r.id, count(*) FROM {table} LEFT JOIN replicas r ON r.id = owner GROUP BY 1"
                 held = dict(await stage.query(rows))
                 if None in held or len(held) != replicas or max(held.values()) - min(held.values()) > 1:

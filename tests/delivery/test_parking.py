@@ -194,12 +194,13 @@ async def test_an_edit_or_a_replay_starts_from_the_present(rig):
 
 
 @pytest.mark.parametrize("step", [0, -86400])
-async def test_heartbeats_go_on(rig, step):
+async def test_heartbeats_go_on_after_a_restart(rig, step):
     await rig.start()
     await rig.subscribe(resource_ids=["a"], heartbeat_seconds=100)
     await park_all(rig)
     rig.publish("b")
     rig.clock.step(step)
+    await rig.start(poll=False)
     assert await rig.news(after=71) == ["source.heartbeat"]
     assert seconds(rig.subscriber.calls[0].data["fresh_as_of"]) == pytest.approx(rig.clock(), abs=0.01)
 

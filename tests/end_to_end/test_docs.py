@@ -14,7 +14,7 @@ from tests.support import servers
 from tests.support.docs import ROOT, code_block, code_blocks
 from tests.support.process import clean_environment
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "client/README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 # What a reader waits for after each of the tutorial's blocks.
 WAITS = """

@@ -17,7 +17,7 @@ async def as_they_stand(
     relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]
 ) -> list[tuple[Stored, int | None]]:
     """Each with its number of readers. A stream takes their positions, and a parked one its sources' heads."""
-    streams = {stored.subscription.id for stored in found if stored.subscription.manner.handover == "streamed"}
+    streams = {stored.subscription.id for stored in found if stored.subscription.is_stream}
     connected = await audiences.get_all(relay.database) if streams else {}
     present = {name: Present.of(source) for name, source in sources.items()}
 

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 from fastapi import APIRouter, HTTPException, Query
 from pydantic import BaseModel, Field
 
-from refetch.api.access import READER, Caller, TheRelay
+from refetch.api.access import READER, Caller, Role, TheRelay
 from refetch.api.schemas import Measure, Time
 from refetch.api.sources import SourceView, source_views
 from refetch.api.subscription_views import SubscriptionRow, subscription_views
@@ -61,7 +61,7 @@ class Status(BaseModel):
     state: Literal["ok", "degraded"] = Field(description="Degraded while the verdict has any reason.")
     verdict: VerdictView = Field(description="Over every source and subscription, listed or not.")
     now: Time
-    role: Literal["api key", "read key", "token"] = Field(description="What the caller's key is.")
+    role: Role = Field(description="What the caller's key is.")
     replicas: int
     sources: list[SourceView] = Field(description="Worst first.")
     subscriptions: SubscriptionSummary

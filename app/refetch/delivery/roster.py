@@ -25,7 +25,7 @@ class Roster:
         self._database, self._watch, self._dispatcher, self._clock = database, watch, dispatcher, clock
         self._turn = asyncio.Lock()  # so that an older look at the leases never undoes a newer one
         self._fingerprint: object = None
-        self._epoch = math.inf  # changes only when the clock steps, as it may have before this start
+        self._epoch: float | None = None  # changes only when the clock steps
         self._parked_at = -math.inf  # by the steady clock
         self.edited, self.unparked = asyncio.Event(), asyncio.Event()
         database.on("subscriptions", self.edited.set)
@@ -59,9 +59,12 @@ class Roster:
     async def unpark_due(self) -> None:
         now = self._clock()
         epoch = now - self._clock.steady()
-        # After a step back, every time that was noted lies too far ahead.
-        time = math.inf if epoch < self._epoch - _CLOCK_STEP_SECONDS else now + _AHEAD_SECONDS
-        while ids := await parking.unpark_due(self._database, time):
+        time, back = now + _AHEAD_SECONDS, 0.0
+        if self._epoch is None:  # the clock may have gone back before this start, so let their couriers look
+            time = math.inf
+        elif self._epoch - epoch > _CLOCK_STEP_SECONDS:
+            time, back = math.inf, self._epoch - epoch
+        while ids := await parking.unpark_due(self._database, time, back):
             async with self._turn:
                 await self._dispatcher.load(ids)
         self._epoch = epoch

@@ -97,13 +97,13 @@ async def unpark_followers(
     return await _unpark(database, connection, followers, {name: before} if before else {}) if followers else []
 
 
-async def unpark_due(database: Database, time: float) -> list[str]:
-    """Some of those that have a heartbeat or a repeat to send before then."""
+async def unpark_due(database: Database, time: float, set_back: float = 0) -> list[str]:
+    """Some of those that have a heartbeat or a repeat to send before then. `set_back` is a step of the clock."""
     query = select(progress.c.subscription_id).where(progress.c.parked_until < min(time, FOREVER)).limit(_BATCH)
     if not (due := (await database.read(query)).scalars().all()):
         return []
     async with database.write() as connection:
-        return await _unpark(database, connection, due, {})
+        return await _unpark(database, connection, due, {}, set_back)
 
 
 async def withdraw(database: Database, connection: AsyncConnection, id: str) -> None:
@@ -113,7 +113,11 @@ async def withdraw(database: Database, connection: AsyncConnection, id: str) -> 
 
 
 async def _unpark(
-    database: Database, connection: AsyncConnection, ids: Collection[str], before: dict[str, Present]
+    database: Database,
+    connection: AsyncConnection,
+    ids: Collection[str],
+    before: dict[str, Present],
+    set_back: float = 0,
 ) -> list[str]:
     """This replica takes them. `before` has the source that this transaction is moving, as it was."""
     await dialect.lock(database.postgres, connection, "parked")
@@ -125,6 +129,8 @@ async def _unpark(
         stored = {row.subscription_id: read_positions(row.positions) for row in found}
         if names := {name for positions in stored.values() for name in positions} - present.keys():
             present |= _by_name(await connection.execute(_NAMED, {"_names": list(names)}))
+        for id, positions in stored.items() if set_back else ():
+            Progress(id, fence=0, positions=positions).set_back(set_back)
         bulk, statement = _resume(database.postgres)
         rows = [(id, write_positions(caught_up(positions, present))) for id, positions in stored.items()]
         await connection.execute(statement, {"owner": database.replica, "fence": new_fence(), **bulk.params(rows)})

@@ -50,7 +50,7 @@ def _values(database: Database, subscription: Subscription) -> dict[str, Any]:
         "spec": spec.model_dump(exclude_defaults=True),
         "sources": spec.sources and ",".join(spec.sources),
         "coalesce_seconds": spec.coalesce_seconds,
-        "streamed": subscription.manner.handover == "streamed",
+        "streamed": subscription.is_stream,
     }
     return conceal(row, database.keyring)
 
