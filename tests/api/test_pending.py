@@ -58,6 +58,13 @@ async def test_a_large_backlog_is_estimated_and_says_so(rig):
     assert 'refetch_subscription_pending_estimated{subscription="all"} 1.0' in metrics
 
 
+async def test_an_estimate_never_says_that_nothing_is_waiting(lite):
+    await lite.start()
+    await lite.subscribe(resource_ids=["500"])
+    await lite.invalidate(*map(str, range(3 * EXACT_ROWS)))
+    assert await listed(lite) == {"sub": (1, True)}
+
+
 def test_bands_cover_any_backlog_with_a_small_sample():
     found = list(bands(7, 10**9))
     assert [band.high for band in found] == [10**9, *(band.low for band in found[:-1])]

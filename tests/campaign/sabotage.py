@@ -17,7 +17,7 @@ from refetch.delivery.batches import Batches
 from refetch.delivery.sender import Sender
 from refetch.feeds.timestamp.feed import TimestampFeed
 from refetch.feeds.timestamp.walk import Walk
-from refetch.store import ingest, interests
+from refetch.store import ingest, parking
 
 
 def _edited(body, edit):
@@ -80,9 +80,9 @@ def stay_parked(patch):
     """No change unparks a subscription."""
 
     async def nobody(*_):
-        return set()
+        return []
 
-    patch(interests, "parked_and_concerned", nobody)
+    patch(parking, "unpark_concerned", nobody)
 
 
 def trust_links(patch):

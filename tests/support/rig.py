@@ -174,8 +174,8 @@ class Rig:
     async def deliver(self, most=10_000):
         """Lets each subscription make up to `most` attempts, or as many as are due. Then parks the idle."""
         await self.relay.watch.run_once()
-        await self.relay.balance()
         await self.relay.roster.unpark_due()
+        await self.relay.balance()
         for courier in list(self.relay.dispatcher.couriers.values()):
             for _ in range(most):
                 if await courier.run_once() > self.clock():

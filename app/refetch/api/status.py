@@ -99,7 +99,8 @@ async def get_status(
     states, listable = Counter[State](), {standing.id: standing for standing in everyone}
     for standing in everyone:
         states[standing.state] += standing.members
-    if parked := listable.pop(OTHERS, None):  # they rank last, by id, so only the first ids can make the list
+    if parked := listable.pop(OTHERS, None):
+        # Nothing is wrong with a parked one, and ties go by id. So only one with a low id can make the list.
         listable = {
             id: parked._replace(id=id) for id in await subscriptions.first_ids(relay.database, worst)
         } | listable

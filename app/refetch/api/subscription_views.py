@@ -92,8 +92,7 @@ def _view(
     if url and caller.role == "read key":  # a short token in a path can't be told from the rest of it
         url = urlsplit(url)._replace(path="", query="", fragment="").geturl()
     followed = [source for source in sources.values() if source.configured and spec.follows(source.name)]
-    names = None if spec.sources is None else set(spec.sources)
-    reach = measure(names, spec.coalesce_seconds, progress.positions, sources, relay.clock())
+    reach = measure(spec.sources, spec.coalesce_seconds, progress.positions, sources, relay.clock())
     shown = {"url": url, "headers": dict.fromkeys(spec.headers, MASK), "purge": subscription.shape.purge}
     filter = subscription.shape.filter
     return SubscriptionView(

@@ -20,7 +20,7 @@ class Pending(NamedTuple):
     estimated: bool = False
 
 
-class Owed(NamedTuple):
+class Waiting(NamedTuple):
     """As much of an outbox row as counting needs."""
 
     seq: int
@@ -50,7 +50,7 @@ def bands(low: int, high: int) -> Iterator[Band]:
 class Backlog:
     """One source's rows, for every position down to the one that they were read for."""
 
-    def __init__(self, newest: Sequence[Owed], older: Sequence[tuple[Band, Sequence[Owed]]] = ()) -> None:
+    def __init__(self, newest: Sequence[Waiting], older: Sequence[tuple[Band, Sequence[Waiting]]] = ()) -> None:
         self._newest, self._older = newest, older
         self._counted: dict[object, Pending] = {}
 
@@ -61,11 +61,12 @@ class Backlog:
                 if band.high > position.seq:
                     width = band.high - max(band.low, position.seq)
                     total, estimated = total + _count(rows, 0, position, filter) * width / len(band.sample), True
-            self._counted[key] = Pending(round(total), estimated)
+            # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
+            self._counted[key] = Pending(max(round(total), int(estimated)), estimated)
         return self._counted[key]
 
 
-def _count(rows: Sequence[Owed], above: int, position: Position, filter: Filter) -> int:
+def _count(rows: Sequence[Waiting], above: int, position: Position, filter: Filter) -> int:
     walked, head = (position.sweep.after, position.sweep.head) if position.sweep else (0, 0)
     return sum(
         seq > above and (first_seq > walked or seq > head) and filter.passes(type, id, key, former_key)

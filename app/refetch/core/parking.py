@@ -15,6 +15,7 @@ from refetch.core.subscription import MAX_FILTER, Spec, Subscription
 
 IDLE_SECONDS = 30.0
 _SHORTEST_SECONDS = 5.0  # for less, parking costs more than it saves
+_MOST_BEHIND = 20_000  # changes, which are looked up in the index while ingest waits
 ANY = ""  # no source, type, id or key is empty
 
 
@@ -24,10 +25,12 @@ class Present(NamedTuple):
     head: int
     fresh_as_of: float | None
     configured: bool
+    gap_seq: int
+    pruned_seq: int
 
     @classmethod
     def of(cls, source: Source) -> "Present":
-        return cls(source.head, source.fresh.as_of, source.configured)
+        return cls(source.head, source.fresh.as_of, source.configured, source.gap.seq, source.pruned.seq)
 
 
 class Interest(NamedTuple):
@@ -71,7 +74,10 @@ def is_idle(subscription: Subscription, progress: Progress, now: float) -> bool:
 def parked_until(
     subscription: Subscription, progress: Progress, sources: Mapping[str, Present], now: float
 ) -> float | None:
-    """When time alone will give an idle subscription something to say. None if it can't be parked."""
+    """When time alone will give an idle subscription something to say. None if it can't be parked.
+
+    It may be a little behind, as it always is on a busy feed. The caller must then see that nothing there concerns it.
+    """
     spec, subscription, until = subscription.spec, for_heartbeats(subscription, progress, now), math.inf
     followed = {name: sources.get(name) for name in spec.sources or sources}
     read = [source is not None and source.configured for source in followed.values()]
@@ -80,7 +86,8 @@ def parked_until(
     for name, source in followed.items():
         position = progress.position(name)
         assert source is not None
-        if position.seq < source.head or position.sweep or position.resync:
+        least = max(source.head - _MOST_BEHIND, source.gap_seq, source.pruned_seq)
+        if position.seq < least or position.sweep or position.resync:
             return None
         if spec.baselines and position.baseline_due:
             return None
@@ -88,6 +95,12 @@ def parked_until(
         if source.configured:
             until = min(until, position.heartbeat_due_at(subscription))
     return until if until > now + _SHORTEST_SECONDS else None
+
+
+def behind(subscription: Subscription, progress: Progress, sources: Mapping[str, Present]) -> list[tuple[str, int]]:
+    """The sources whose heads it has not reached, each with its position there."""
+    places = ((name, progress.position(name).seq) for name in subscription.spec.sources or sources)
+    return [(name, seq) for name, seq in places if seq < sources[name].head]
 
 
 def caught_up(positions: Mapping[str, Position], sources: Mapping[str, Present]) -> dict[str, Position]:

@@ -114,7 +114,7 @@ def measure(
 ) -> Reach:
     """`names` are the sources that the subscription follows, or None for all. Each is held to its own interval."""
     staleness, backlog, read, lags = 0.0, 0, 0, list[Lag]()
-    for name in sources if names is None else names:
+    for name in sources if names is None else set(names):
         if (source := sources.get(name)) is None:
             continue
         position = positions.get(name) or Position()
@@ -126,7 +126,7 @@ def measure(
         lags.append(Lag.of(0.0 if keeping_up else seconds, source.fresh.interval + coalesce_seconds))
         staleness, backlog, read = max(staleness, seconds), backlog + owed, read + source.configured
     lag = max(lags, key=lambda lag: (lag.lateness, -lag.allowed), default=Lag.of(0.0, coalesce_seconds))
-    stranded = read < (1 if names is None else len(names))
+    stranded = read < (1 if names is None else len(set(names)))
     return Reach(math.inf if stranded else staleness, lag, backlog, stranded)
 
 

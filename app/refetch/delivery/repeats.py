@@ -43,7 +43,7 @@ async def next_repeat(database: Database, source: Source, position: Position, ma
     rows, places, end = list[Row](), list[int](), len(entries) - (len(entries) == size)
     for place, (row, seq, _, changed_at, _) in enumerate(entries[:end]):
         if not shape.filter.passes(row.type, row.id, row.key, row.former_key):
-            continue  # however young, so that nothing is left to wait for but what concerns it
+            continue  # at once, however young. Waiting for it would keep the subscription from being parked
         if changed_at + seconds > now or len(rows) == limit:
             end = place
             break

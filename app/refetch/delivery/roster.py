@@ -5,7 +5,7 @@ import math
 from dataclasses import replace
 
 from refetch.clock import Clock
-from refetch.core.parking import Present, is_idle, parked_until
+from refetch.core.parking import Present, behind, is_idle, parked_until
 from refetch.delivery.dispatcher import Dispatcher
 from refetch.store import parking, shares
 from refetch.store.database import Database
@@ -15,8 +15,8 @@ from refetch.store.watch import Watch
 _TICK_SECONDS = 1.0
 _AHEAD_SECONDS = 2 * _TICK_SECONDS  # so that its courier is there when a heartbeat or a repeat is due
 _CLOCK_STEP_SECONDS = 1.0
+_PATIENCE_SECONDS = 20.0  # with a surplus, for the callbacks in flight to be answered
 # Ingest waits while subscriptions are being parked, so each transaction is kept short.
-_MOST_PARKED = 500
 _MOST_FILTERS = 10_000
 
 
@@ -26,23 +26,25 @@ class Roster:
         self._turn = asyncio.Lock()  # so that an older look at the leases never undoes a newer one
         self._fingerprint: object = None
         self._epoch: float | None = None  # changes only when the clock steps
-        self._parked_at = -math.inf  # by the steady clock
+        self._ticked_at, self._even_at = -math.inf, clock.steady()  # by the steady clock
         self.edited, self.unparked = asyncio.Event(), asyncio.Event()
         database.on("subscriptions", self.edited.set)
         database.on("unparked", self.unparked.set)
 
     async def run_once(self) -> float:
-        incomplete = await self.balance()
-        if incomplete or self._clock.steady() - self._parked_at >= _TICK_SECONDS:  # and not after each edit
-            self._parked_at = self._clock.steady()
+        if on_tick := self._clock.steady() - self._ticked_at >= _TICK_SECONDS / 2:  # and not after each edit
+            self._ticked_at = self._clock.steady()
             await self.unpark_due()
+        if (incomplete := await self.balance()) or on_tick:
             await self.park()
         return 0 if incomplete else _TICK_SECONDS
 
     async def balance(self) -> bool:
         """Follows the leases, and edits made through any replica. True if there is more to take."""
         async with self._turn:
-            share = await shares.balance(self._database)
+            now = self._clock.steady()
+            share = await shares.balance(self._database, insist=now - self._even_at > _PATIENCE_SECONDS)
+            self._even_at = self._even_at if share.surplus else now
             if share.fingerprint != self._fingerprint:
                 self._fingerprint = None
                 await self._dispatcher.hold(await shares.held(self._database))
@@ -54,6 +56,8 @@ class Roster:
         async with self._turn:
             ids, self._database.unparked = self._database.unparked, []
             await self._dispatcher.load(ids)
+        if len(ids) >= parking.BATCH:  # so there may be more, with no owner
+            self.edited.set()
         return 3600
 
     async def unpark_due(self) -> None:
@@ -64,9 +68,7 @@ class Roster:
             time = math.inf
         elif self._epoch - epoch > _CLOCK_STEP_SECONDS:
             time, back = math.inf, self._epoch - epoch
-        while ids := await parking.unpark_due(self._database, time, back):
-            async with self._turn:
-                await self._dispatcher.load(ids)
+        await parking.unpark_due(self._database, time, back)
         self._epoch = epoch
 
     async def park(self) -> None:
@@ -74,7 +76,7 @@ class Roster:
         for one in self._idle():
             batch.append(one)
             filters += sum(len(values) for values in one.subscription.shape.filter if values)
-            if len(batch) == _MOST_PARKED or filters >= _MOST_FILTERS:
+            if len(batch) == parking.BATCH or filters >= _MOST_FILTERS:
                 await self._park(batch)
                 batch, filters = [], 0
         if batch:
@@ -92,6 +94,7 @@ class Roster:
             Idle(subscription, replace(progress, positions=dict(progress.positions)))
             for subscription, progress in idle
             if parked_until(subscription, progress, present, now) is not None
+            and not behind(subscription, progress, present)
         ]
 
     async def _park(self, batch: list[Idle]) -> None:

@@ -138,6 +138,12 @@ async def lock(postgres: bool, connection: AsyncConnection, *names: str, shared:
         await connection.execute(_lock(name, shared))
 
 
+async def try_lock(postgres: bool, connection: AsyncConnection, *names: str) -> bool:
+    """As `lock`, but False at once if one is held."""
+    tries = (func.pg_try_advisory_xact_lock(func.hashtext(f"refetch {name}")) for name in names)
+    return not postgres or all((await connection.execute(select(*tries))).one())
+
+
 async def lock_for_migration(postgres: bool, connection: AsyncConnection) -> None:
     """Makes replicas that start together take turns. A SQLite file has one process anyway."""
     if postgres:

@@ -1,7 +1,7 @@
 """The index of filters, which finds the parked subscriptions that new changes concern."""
 
 from collections.abc import Iterable
-from functools import cache
+from functools import cache, reduce
 from typing import Any
 
 from sqlalchemy import (
@@ -24,6 +24,7 @@ from refetch.core.subscription import Subscription
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
+from refetch.store.joined import IS_PARKED
 from refetch.store.tables import interests, outbox, progress
 
 _SOURCE = bindparam("_source", type_=Text)
@@ -34,37 +35,40 @@ def _text(value: str) -> ColumnElement[str]:
     return literal_column(f"'{value}'", Text)
 
 
-def _matches(field: str, terms: Select[*tuple[Any, ...]]) -> Select[*tuple[Any, ...]]:
+def _matches(field: str, terms: Select[*tuple[Any, ...]], parked: bool) -> Select[*tuple[Any, ...]]:
     """For each value and type, a list of ids. As correlated subqueries, which no planner can turn into a scan."""
     is_field = interests.c.field == _text(field)
     # While nobody has such a filter, the new rows are not even read.
     in_use = select(interests.c.field).where(is_field).order_by(interests.c.value).limit(literal_column("1"))
     given = terms.where(*_NEW, in_use.scalar_subquery().is_not(None)).subquery()
     value, type = given.c
-    until = select(progress.c.parked_until).where(progress.c.subscription_id == interests.c.subscription_id)
-    ids = select(func.aggregate_strings(interests.c.subscription_id, ",")).where(
-        is_field,
-        interests.c.value == value,
-        interests.c.source.in_([_text(ANY), _SOURCE]),
-        interests.c.type.in_([_text(ANY), type]),
-        until.scalar_subquery().is_not(None),
+    state = select(IS_PARKED).where(progress.c.subscription_id == interests.c.subscription_id).scalar_subquery()
+    ids = select(func.aggregate_strings(interests.c.subscription_id, ","))
+    ids = ids.where(is_field, interests.c.value == value, state if parked else ~state)
+    sources, types = (_text(ANY), _SOURCE), (_text(ANY), type)
+    if field in ("id", "key"):
+        scopes = [(interests.c.source.in_(sources), interests.c.type.in_(types))]
+    else:  # all such entries share one value, and PostgreSQL would read them all to apply an IN
+        scopes = [(interests.c.source == one, interests.c.type == other) for one in sources for other in types]
+    lists = (func.coalesce(ids.where(*scope).scalar_subquery(), _text("")) for scope in scopes)
+    return select(reduce(lambda one, other: one + _text(",") + other, lists, _text(""))).select_from(given)
+
+
+@cache
+def _concerned(parked: bool) -> Executable:
+    types = select(_text(ANY).label("value"), outbox.c.type).distinct()
+    return union_all(
+        _matches("id", select(outbox.c.id, outbox.c.type), parked),
+        _matches("key", select(outbox.c.key, outbox.c.type).where(outbox.c.key.is_not(None)), parked),
+        _matches("unsure_key", types.where(outbox.c.key.is_(None) | outbox.c.former_key.is_not(None)), parked),
+        _matches("any", types, parked),
     )
-    return select(ids.scalar_subquery()).select_from(given)
 
 
-_TYPES = select(_text(ANY).label("value"), outbox.c.type).distinct()
-_CONCERNED = union_all(
-    _matches("id", select(outbox.c.id, outbox.c.type)),
-    _matches("key", select(outbox.c.key, outbox.c.type).where(outbox.c.key.is_not(None))),
-    _matches("unsure_key", _TYPES.where(outbox.c.key.is_(None) | outbox.c.former_key.is_not(None))),
-    _matches("any", _TYPES),
-)
-
-
-async def parked_and_concerned(connection: AsyncConnection, source: str, after: int) -> set[str]:
+async def concerned(connection: AsyncConnection, source: str, after: int, *, parked: bool) -> set[str]:
     """Whom the rows above a sequence number concern. The twin of `Filter.passes`, which a test holds it to."""
-    found = (await connection.execute(_CONCERNED, {"_source": source, "_after": after})).scalars().all()
-    return {id for ids in filter(None, found) for id in ids.split(",")}
+    found = (await connection.execute(_concerned(parked), {"_source": source, "_after": after})).scalars().all()
+    return {id for ids in set(found) for id in ids.split(",") if id}
 
 
 def has(subscription_id: ColumnElement[str]) -> ColumnElement[bool]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, literal_column, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.core.backlog import EXACT_ROWS, Backlog, Owed, bands
+from refetch.core.backlog import EXACT_ROWS, Backlog, Waiting, bands
 from refetch.core.messages import Row
 from refetch.core.progress import Position
 from refetch.core.source import Source
@@ -87,25 +87,27 @@ async def count_pending(database: Database, source: Source, position: Position, 
     return int((await database.read(query)).scalar_one())
 
 
-_OWED = [_c[name] for name in Owed._fields]
-_NEWEST = select(*_OWED).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc()).limit(EXACT_ROWS + 1)
+_WAITING = [_c[name] for name in Waiting._fields]
+_NEWEST = (
+    select(*_WAITING).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc()).limit(EXACT_ROWS + 1)
+)
 
 
 async def backlog(database: Database, source: str, after: int) -> Backlog:
     """Enough of the rows above a sequence number to count them, or to estimate a large number."""
-    newest = [Owed(*row) for row in await database.read(_NEWEST, {"_source": source, "_after": after})]
+    newest = [Waiting(*row) for row in await database.read(_NEWEST, {"_source": source, "_after": after})]
     if len(newest) <= EXACT_ROWS:
         return Backlog(newest)
     older, (bulk, statement) = list(bands(after, newest.pop().seq)), _sample(database.postgres)
     params = {"_source": source, **bulk.params([(seq,) for band in older for seq in band.sample])}
-    found = {row.seq: Owed(*row) for row in await database.read(statement, params)}
+    found = {row.seq: Waiting(*row) for row in await database.read(statement, params)}
     return Backlog(newest, [(band, [found[seq] for seq in band.sample if seq in found]) for band in older])
 
 
 @cache
 def _sample(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, outbox, "seq")
-    return bulk, bulk.lookup(_OWED, _c.seq)
+    return bulk, bulk.lookup(_WAITING, _c.seq)
 
 
 async def find(

@@ -5,6 +5,8 @@ Two locks keep that exact on PostgreSQL, and are taken in this order, after any 
 - `heads` is shared by the transactions that move a head, from before they look for whom it concerns. Parking holds it
   alone, so either it sees the new head, or the transaction that moves it sees the parked subscription.
 - `parked` is held by whoever parks or unparks, so that they never wait for each other's rows.
+
+Parking never waits for either: all ingest would queue behind it, for as long as a frozen replica held one.
 """
 
 from collections import Counter
@@ -15,26 +17,27 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, bindparam, null, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.core.parking import Present, caught_up, parked_until
+from refetch.core.parking import Present, behind, caught_up, parked_until
 from refetch.core.progress import Progress
 from refetch.core.subscription import Subscription
 from refetch.store import dialect, interests
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
 from refetch.store.fences import new_fence
+from refetch.store.joined import IS_PARKED, JOINED, named_sources
 from refetch.store.progress import read_positions, write_positions
 from refetch.store.tables import FOREVER, parked_counts, progress, sources, subscriptions
 
 TOTAL, ALL_SOURCES = "", "*"  # rows of `parked_counts` that are no source's
-_BATCH = 2000
-_PARKED = progress.c.parked_until.is_not(None)
-_PRESENT = select(*sources.c["name", "head", "fresh_as_of", "configured"])
+BATCH = 500
+_PRESENT = select(*sources.c["name", "head", "fresh_as_of", "configured", "gap_seq", "pruned_seq"])
 _NAMED = _PRESENT.where(sources.c.name.in_(bindparam("_names", expanding=True)))
-_ROWS = select(
-    *progress.c["subscription_id", "positions", "delivered"], *subscriptions.c["declared", "sources"]
-).select_from(progress.join(subscriptions, progress.c.subscription_id == subscriptions.c.id))
 _CHOSEN = progress.c.subscription_id.in_(bindparam("_ids", expanding=True))
-_PARKED_ROWS = _ROWS.where(_CHOSEN, progress.c.parked_until + 0 > 0)  # the sum keeps it off the other index
+_PARKED = (
+    select(*progress.c["subscription_id", "positions", "delivered"], *subscriptions.c["declared", "sources"])
+    .select_from(JOINED)
+    .where(_CHOSEN, IS_PARKED)
+)
 _FREE = (
     select(*progress.c["subscription_id", "fence", "step"])
     .add_columns(interests.has(progress.c.subscription_id))
@@ -47,40 +50,50 @@ class Idle(NamedTuple):
     subscription: Subscription
     progress: Progress  # a copy of what is stored, which its courier can't change
 
+    @property
+    def version(self) -> tuple[str, int, int]:
+        return self.subscription.id, self.progress.fence, self.progress.step
+
 
 class _Counted(NamedTuple):
     declared: bool
-    sources: Sequence[str]
+    sources: Sequence[str] | None
     delivered: int
 
 
 async def park(database: Database, idle: Sequence[Idle], now: float) -> list[str]:
-    """Returns those that were parked. The rest have been given something to do meanwhile."""
+    """Returns those that were parked. The rest have something to do, or must be tried again."""
     async with database.write() as connection:
-        await dialect.lock(database.postgres, connection, "heads", "parked")
-        present = _by_name(await connection.execute(_PRESENT))
+        if not await dialect.try_lock(database.postgres, connection, "heads", "parked"):
+            return []
         free = await connection.execute(_FREE, {"_ids": [one.subscription.id for one in idle]})
         indexed = {(id, fence, step): is_indexed for id, fence, step, is_indexed in free}
-        rows, unindexed, counted = [], [], []
-        for subscription, state in idle:
-            is_indexed = indexed.get((subscription.id, state.fence, state.step))
-            if is_indexed is None or (until := parked_until(subscription, state, present, now)) is None:
-                continue
-            rows.append((subscription.id, min(until, FOREVER)))
-            unindexed += [] if is_indexed else [subscription]
-            counted.append(_Counted(subscription.declared, subscription.spec.sources or (), state.delivered))
-        if rows:
+        unchanged = [(one, indexed[version]) for one in idle if (version := one.version) in indexed]
+        await interests.add(database, connection, [one.subscription for one, is_indexed in unchanged if not is_indexed])
+        if ready := await _with_nothing_to_do(connection, [one for one, _ in unchanged], now):
             bulk, statement = _park(database.postgres)
+            rows = [(one.subscription.id, min(until, FOREVER)) for one, until in ready]
             await connection.execute(statement, {"fence": new_fence(), **bulk.params(rows)})
-            await interests.add(database, connection, unindexed)
+            counted = (_Counted(it.declared, it.spec.sources, state.delivered) for (it, state), _ in ready)
             await _count(database, connection, counted, +1)
-    return [id for id, _ in rows]
+    return [one.subscription.id for one, _ in ready]
+
+
+async def _with_nothing_to_do(connection: AsyncConnection, idle: list[Idle], now: float) -> list[tuple[Idle, float]]:
+    """Each with the time until which that holds."""
+    present = _by_name(await connection.execute(_PRESENT))
+    idle = [one for one in idle if parked_until(*one, present, now) is not None]
+    if places := {place for one in idle for place in behind(*one, present)}:
+        concerned = {place: await interests.concerned(connection, *place, parked=False) for place in places}
+        idle = [one for one in idle if not any(one.subscription.id in concerned[at] for at in behind(*one, present))]
+        present = _by_name(await connection.execute(_PRESENT))  # pruning may have taken rows from under the look-up
+    return [(one, until) for one in idle if (until := parked_until(*one, present, now)) is not None]
 
 
 async def unpark_concerned(database: Database, connection: AsyncConnection, name: str, before: Present) -> list[str]:
     """For a transaction that has added changes to a source, which stood at `before` when it began."""
     await dialect.lock(database.postgres, connection, "heads", shared=True)
-    concerned = await interests.parked_and_concerned(connection, name, before.head)
+    concerned = await interests.concerned(connection, name, before.head, parked=True)
     return await _unpark(database, connection, concerned, {name: before}) if concerned else []
 
 
@@ -90,20 +103,18 @@ async def unpark_followers(
     """For what no filter leaves out: a gap, or a source that joins or leaves the config."""
     await dialect.lock(database.postgres, connection, "heads", shared=True)
     named = ("," + subscriptions.c.sources + ",").contains(f",{name},", autoescape=True)
-    query = _ROWS.with_only_columns(progress.c.subscription_id).where(
-        _PARKED, subscriptions.c.sources.is_(None) | named
-    )
+    query = select(subscriptions.c.id).select_from(JOINED).where(IS_PARKED, subscriptions.c.sources.is_(None) | named)
     followers = (await connection.execute(query)).scalars().all()
     return await _unpark(database, connection, followers, {name: before} if before else {}) if followers else []
 
 
-async def unpark_due(database: Database, time: float, set_back: float = 0) -> list[str]:
-    """Some of those that have a heartbeat or a repeat to send before then. `set_back` is a step of the clock."""
-    query = select(progress.c.subscription_id).where(progress.c.parked_until < min(time, FOREVER)).limit(_BATCH)
-    if not (due := (await database.read(query)).scalars().all()):
-        return []
-    async with database.write() as connection:
-        return await _unpark(database, connection, due, {}, set_back)
+async def unpark_due(database: Database, time: float, set_back: float = 0) -> None:
+    """Those that have a heartbeat or a repeat to send before then. `set_back` is a step of the clock."""
+    query = select(progress.c.subscription_id).where(progress.c.parked_until < min(time, FOREVER)).limit(BATCH)
+    while due := (await database.read(query)).scalars().all():
+        async with database.write() as connection:
+            await dialect.lock(database.postgres, connection, "parked")
+            await _unpark_batch(database, connection, due, {}, None, set_back)
 
 
 async def withdraw(database: Database, connection: AsyncConnection, id: str) -> None:
@@ -113,33 +124,45 @@ async def withdraw(database: Database, connection: AsyncConnection, id: str) -> 
 
 
 async def _unpark(
+    database: Database, connection: AsyncConnection, ids: Collection[str], before: dict[str, Present]
+) -> list[str]:
+    """Returns the first batch, which this replica takes. The rest are left to be shared out.
+
+    `before` has the source that this transaction is moving, as it was.
+    """
+    await dialect.lock(database.postgres, connection, "parked")
+    present, ids = dict(before), list(ids)
+    taken = await _unpark_batch(database, connection, ids[:BATCH], present, database.replica)
+    for start in range(BATCH, len(ids), 4 * BATCH):
+        await _unpark_batch(database, connection, ids[start : start + 4 * BATCH], present, None)
+    return taken
+
+
+async def _unpark_batch(
     database: Database,
     connection: AsyncConnection,
-    ids: Collection[str],
-    before: dict[str, Present],
+    ids: Sequence[str],
+    present: dict[str, Present],
+    owner: str | None,
     set_back: float = 0,
 ) -> list[str]:
-    """This replica takes them. `before` has the source that this transaction is moving, as it was."""
-    await dialect.lock(database.postgres, connection, "parked")
-    unparked, present, ids = list[str](), dict(before), list(ids)
-    for start in range(0, len(ids), _BATCH):
-        found = (await connection.execute(_PARKED_ROWS, {"_ids": ids[start : start + _BATCH]})).all()
-        if not found:
-            continue
-        stored = {row.subscription_id: read_positions(row.positions) for row in found}
-        if names := {name for positions in stored.values() for name in positions} - present.keys():
-            present |= _by_name(await connection.execute(_NAMED, {"_names": list(names)}))
-        for id, positions in stored.items() if set_back else ():
-            Progress(id, fence=0, positions=positions).set_back(set_back)
-        bulk, statement = _resume(database.postgres)
-        rows = [(id, write_positions(caught_up(positions, present))) for id, positions in stored.items()]
-        await connection.execute(statement, {"owner": database.replica, "fence": new_fence(), **bulk.params(rows)})
-        counted = [
-            _Counted(row.declared, row.sources.split(",") if row.sources else (), row.delivered) for row in found
-        ]
-        await _count(database, connection, counted, -1)
-        unparked += stored
-    return unparked
+    """Adds the sources that it has to read to `present`."""
+    if not (found := (await connection.execute(_PARKED, {"_ids": ids})).all()):
+        return []
+    stored = {row.subscription_id: read_positions(row.positions) for row in found}
+    if names := {name for positions in stored.values() for name in positions} - present.keys():
+        present |= _by_name(await connection.execute(_NAMED, {"_names": list(names)}))
+    rows = []
+    for id, positions in stored.items():
+        state = Progress(id, fence=0, positions=caught_up(positions, present))
+        if set_back:
+            state.set_back(set_back)
+        rows.append((id, write_positions(state.positions)))
+    bulk, statement = _resume(database.postgres)
+    await connection.execute(statement, {"owner": owner, "fence": new_fence(), **bulk.params(rows)})
+    counted = (_Counted(row.declared, named_sources(row.sources), row.delivered) for row in found)
+    await _count(database, connection, counted, -1)
+    return list(stored)
 
 
 def _by_name(rows: Iterable[Any]) -> dict[str, Present]:

@@ -7,28 +7,31 @@ from sqlalchemy import ColumnElement, func, select, update
 
 from refetch.store.database import Database
 from refetch.store.fences import new_fence
+from refetch.store.joined import IS_AWAKE
 from refetch.store.tables import progress, replicas
 
 _MOST_TAKEN = 5000  # at a time, so that idle ones are parked before the next are loaded
-_SMALL_SURPLUS = 10
-_AWAKE = progress.c.parked_until.is_(None)
 _LIVE = select(replicas.c.id).order_by(replicas.c.id)
-_OWNERS = select(progress.c.owner, func.count(), func.sum(progress.c.fence)).where(_AWAKE).group_by(progress.c.owner)
+_OWNERS = select(progress.c.owner, func.count(), func.sum(progress.c.fence)).where(IS_AWAKE).group_by(progress.c.owner)
 
 
 class Share(NamedTuple):
     fingerprint: tuple[int, int]  # changes whenever `held` would
     incomplete: bool = False  # there is more to take
+    surplus: bool = False  # it still holds too many
 
 
 async def held(database: Database) -> dict[str, int]:
     """This replica's subscriptions, with their fences."""
-    mine = select(progress.c.subscription_id, progress.c.fence).where(_AWAKE, progress.c.owner == database.replica)
+    mine = select(progress.c.subscription_id, progress.c.fence).where(IS_AWAKE, progress.c.owner == database.replica)
     return {row.subscription_id: row.fence for row in await database.read(mine)}
 
 
-async def balance(database: Database) -> Share:
-    """Takes what nobody holds, up to an even share, and lets go of what is above it."""
+async def balance(database: Database, insist: bool) -> Share:
+    """Takes what nobody holds, up to an even share, and lets go of what is above it.
+
+    Letting go of a subscription with a message in flight repeats its callback, so that needs `insist`.
+    """
     me, live = database.replica, (await database.read(_LIVE)).scalars().all()
     owners = {owner: (count, int(fences)) for owner, count, fences in await database.read(_OWNERS)}
     total = sum(count for count, _ in owners.values())
@@ -37,18 +40,17 @@ async def balance(database: Database) -> Share:
     if wanted == 0 or (wanted > 0 and owners.keys() <= set(live)):
         return Share((count, fences))
 
-    # Letting go of a subscription with a message in flight repeats its callback.
     in_flight = progress.c.message.is_not(None) & (progress.c.failures == 0)
     movable: ColumnElement[bool]
     if wanted > 0:
         movable = progress.c.owner.is_(None) | progress.c.owner.not_in(select(replicas.c.id))
-    elif wanted < -_SMALL_SURPLUS:
+    elif insist:
         movable = progress.c.owner == me
     else:
         movable = (progress.c.owner == me) & ~in_flight
     chosen = (
         select(progress.c.subscription_id)
-        .where(_AWAKE, movable)
+        .where(IS_AWAKE, movable)
         .order_by(progress.c.message.is_(None) if wanted > 0 else in_flight)
         .limit(min(abs(wanted), _MOST_TAKEN))
         .with_for_update(skip_locked=True)
@@ -62,4 +64,4 @@ async def balance(database: Database) -> Share:
         moved = len((await connection.execute(statement)).all())
         if moved and wanted < 0:
             await database.notify(connection, "subscriptions")
-    return Share((-1, fence) if moved else (count, fences), incomplete=moved == _MOST_TAKEN)
+    return Share((-1, fence) if moved else (count, fences), incomplete=moved == _MOST_TAKEN, surplus=moved < -wanted)

@@ -19,22 +19,18 @@ from refetch.core.trace import Follower
 from refetch.core.verdict import Reach, Standing, measure, subscription_trouble
 from refetch.store import audiences
 from refetch.store.database import Database
+from refetch.store.joined import IS_AWAKE, IS_PARKED, JOINED, named_sources
 from refetch.store.parking import ALL_SOURCES, TOTAL
 from refetch.store.progress import read_positions
 from refetch.store.tables import parked_counts, progress, subscriptions
 from refetch.telemetry import OTHERS
 
-_JOINED = subscriptions.join(progress, progress.c.subscription_id == subscriptions.c.id)
-_IS_PARKED = progress.c.parked_until.is_not(None).label("parked")
 _EACH = select(
     *subscriptions.c["id", "declared", "sources", "coalesce_seconds", "streamed"],
     *progress.c["positions", "mode", "failures", "delivered", "last_error"],
-    _IS_PARKED,
-).select_from(_JOINED)
-_ONE_BY_ONE = union_all(
-    _EACH.where(progress.c.parked_until.is_(None)),
-    _EACH.where(subscriptions.c.declared, progress.c.parked_until + 0 > 0),  # the sum keeps it off the other index
-).subquery()
+    IS_PARKED.label("parked"),
+).select_from(JOINED)
+_ONE_BY_ONE = union_all(_EACH.where(IS_AWAKE), _EACH.where(subscriptions.c.declared, IS_PARKED)).subquery()
 _SUMS = (
     select(*(func.sum(parked_counts.c[name]).label(f"parked_{name}") for name in ("members", "delivered")))
     .where(parked_counts.c.scope == TOTAL)
@@ -44,8 +40,10 @@ _SUMS = (
 _STANDINGS = select(_SUMS, _ONE_BY_ONE).select_from(_SUMS.outerjoin(_ONE_BY_ONE, true()))
 _SCOPES = select(parked_counts.c.scope).where(parked_counts.c.members > 0, parked_counts.c.scope != TOTAL)
 _FOLLOWERS = select(
-    *subscriptions.c["id", "created_at", "spec", "streamed"], *progress.c["positions", "mode", "failures"], _IS_PARKED
-).select_from(_JOINED)
+    *subscriptions.c["id", "created_at", "spec", "streamed"],
+    *progress.c["positions", "mode", "failures"],
+    IS_PARKED.label("parked"),
+).select_from(JOINED)
 _SPECS = select(*subscriptions.c["id", "spec"])
 _BATCH = 500  # a spec can hold long filters
 
@@ -56,44 +54,26 @@ async def standings(database: Database, sources: Mapping[str, Source], now: floa
     @cache
     def reach_of(names: str | None, coalesce_seconds: float, positions: str | None) -> Reach:
         at = present if positions is None else read_positions(positions)
-        return measure(_named(names), coalesce_seconds, at, sources, now)
+        return measure(named_sources(names), coalesce_seconds, at, sources, now)
 
     present, rows = at_present(sources), (await database.read(_STANDINGS)).all()
     connected, found = await audiences.get_all(database), []
-    for (
-        _,
-        _,
-        id,
-        declared,
-        names,
-        coalesce_seconds,
-        streamed,
-        positions,
-        mode,
-        failures,
-        delivered,
-        error,
-        parked,
-    ) in rows:
-        if id is None:
+    for row in rows:
+        if row.id is None:  # there are only the sums
             continue
-        if streamed:
-            audience = connected.get(id, Audience())
-            positions = audience.stand_in(mode, read_positions(positions), sources)
-            readers, reach = audience.readers, measure(_named(names), coalesce_seconds, positions, sources, now)
+        if row.streamed:
+            audience = connected.get(row.id, Audience())
+            positions, readers = audience.stand_in(row.mode, read_positions(row.positions), sources), audience.readers
+            reach = measure(named_sources(row.sources), row.coalesce_seconds, positions, sources, now)
         else:
-            readers, reach = None, reach_of(names, coalesce_seconds, None if parked else positions)
-        trouble = subscription_trouble(state := state_of(mode, failures), reach)
-        found.append(Standing(id, declared, state, delivered, error, trouble, reach, readers))
+            readers, reach = None, reach_of(row.sources, row.coalesce_seconds, None if row.parked else row.positions)
+        trouble = subscription_trouble(state := state_of(row.mode, row.failures), reach)
+        found.append(Standing(row.id, row.declared, state, row.delivered, row.last_error, trouble, reach, readers))
     if members := int(rows[0].parked_members or 0):
         scopes = (await database.read(_SCOPES)).scalars().all()
         reach = reach_of(None if ALL_SOURCES in scopes or not scopes else ",".join(scopes), 0, None)
         found.append(Standing(OTHERS, False, "active", int(rows[0].parked_delivered), None, None, reach, None, members))
     return found
-
-
-def _named(names: str | None) -> set[str] | None:
-    return None if names is None else set(names.split(","))
 
 
 async def followers(database: Database, source: Source) -> AsyncIterator[Follower]:

@@ -14,14 +14,14 @@ from refetch.core.subscription import Spec, Subscription
 from refetch.store import dialect, parking, sources
 from refetch.store.database import Database
 from refetch.store.fences import new_fence
+from refetch.store.joined import JOINED
 from refetch.store.progress import from_row, to_row
 from refetch.store.secrets import conceal, reveal
 from refetch.store.tables import attempts, progress, subscriptions
 from refetch.targets import target_of
 
 _FIELDS = [field.name for field in fields(Subscription) if field.name != "manner"]
-_JOINED = subscriptions.join(progress, progress.c.subscription_id == subscriptions.c.id)
-_WITHOUT_BODY = select(subscriptions, *(column for column in progress.c if column.name != "body")).select_from(_JOINED)
+_WITHOUT_BODY = select(subscriptions, *(column for column in progress.c if column.name != "body")).select_from(JOINED)
 _WHOLE = _WITHOUT_BODY.add_columns(progress.c.body)
 
 
