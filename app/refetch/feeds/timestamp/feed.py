@@ -8,10 +8,11 @@ from refetch.core.source import Reason, Step
 from refetch.core.times import MINUTE, parse_time, to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Ending, Feed, Outlook, Pause, Piece, State
+from refetch.feeds.timestamp.clock import Moment
 from refetch.feeds.timestamp.listing import read_listing
-from refetch.feeds.timestamp.position import Position
-from refetch.feeds.timestamp.scan import Moment, Rules, Scan
-from refetch.feeds.timestamp.scanner import Page, Scanner, SinceRefusedError
+from refetch.feeds.timestamp.position import FeedPosition
+from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.scanner import FeedPage, Scanner, SinceRefusedError
 from refetch.feeds.timestamp.search import Search
 from refetch.feeds.timestamp.volatile import Lookout
 from refetch.feeds.upstream import Upstream
@@ -39,14 +40,14 @@ class TimestampFeed(Feed):
             raise
 
     def outlook(self, state: State) -> Outlook:
-        position = Position.model_validate(state)
+        position = FeedPosition.model_validate(state)
         # A dear pass takes time of its own, and one whose pages moved waits for the next.
         passes = 1 + (not position.earnings.cheap) + (position.unconfirmed is not None)
         polls = max(position.earnings.polls_between(), 1) * passes
         return Outlook(polls, position.habits.ignored)
 
     def snapshot(self, state: State, resume: State | None) -> AsyncIterator[Piece | Pause | Ending]:
-        return read_listing(self._config, self._upstream, Position.model_validate(state).habits, resume)
+        return read_listing(self._config, self._upstream, FeedPosition.model_validate(state).habits, resume)
 
     def as_announced(self, type: str, id: str, key: str | None, gone: bool) -> bool | None:
         if self._config.fields.type:  # the listing need not hold what its records only refer to
@@ -54,7 +55,7 @@ class TimestampFeed(Feed):
         return gone if type == self._config.resource_type else None
 
     def _load(self, state: State) -> None:
-        self._state, self._position = state, Position.model_validate(state)
+        self._state, self._position = state, FeedPosition.model_validate(state)
         self._rules = Rules(self._config, self._position.habits)
         self._scanner = Scanner(self._rules, self._upstream, self._lookout)
 
@@ -110,7 +111,7 @@ class TimestampFeed(Feed):
         if throttle is not None:
             raise throttle
 
-    def _advance(self, scan: Scan, page: Page, leading: bool) -> Step:
+    def _advance(self, scan: Scan, page: FeedPage, leading: bool) -> Step:
         position, rules, now = self._position, self._rules, self._clock()
         if leading:
             fresh = sum(time > rules.after(position.news_from) for time in page.times)
@@ -170,7 +171,7 @@ class TimestampFeed(Feed):
                 return self._step(gap="source_started")
         return self._step()
 
-    def _correct_since(self, search: Search, page: Page) -> None:
+    def _correct_since(self, search: Search, page: FeedPage) -> None:
         position, rules, overlap = self._position, self._rules, to_nanoseconds(self._config.overlap_seconds)
         if search.newest is None or position.since is None:
             return
@@ -191,7 +192,7 @@ class TimestampFeed(Feed):
                 position.expected = max((await self._scanner.get(since, "news")).times, default=None)
         position.open_second(self._rules, careful)
 
-    def _ended_short(self, scan: Scan, last: Page) -> FeedError | None:
+    def _ended_short(self, scan: Scan, last: FeedPage) -> FeedError | None:
         """The error, if the second pass has not reached the time that looking behind its pages showed."""
         position = self._position
         expected, position.expected = position.expected, None

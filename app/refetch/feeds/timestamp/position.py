@@ -1,83 +1,21 @@
 """Where a timestamp feed stands, and when its overlap is read. No I/O and no clock.
 
 Each poll reads the news, from the newest time handled. A write can show up after its own time, so a second pass
-reads the overlap. Only that pass moves `fresh_as_of`. It runs as often as the requests that it has earned allow.
+reads the overlap. Only that pass moves `fresh_as_of`.
 """
-
-import math
 
 from pydantic import BaseModel, Field
 
-from refetch.core.times import DAY, SECOND, to_nanoseconds
+from refetch.core.times import SECOND, to_nanoseconds
+from refetch.feeds.timestamp.clock import Moment, TheirClock
+from refetch.feeds.timestamp.earnings import Earnings
 from refetch.feeds.timestamp.habits import Habits
-from refetch.feeds.timestamp.scan import Moment, Rules, Scan
+from refetch.feeds.timestamp.scan import Rules, Scan
 from refetch.feeds.timestamp.search import Search
 
 _SETTLE = 2 * SECOND  # the news is asked from after a time once it is this old
-_CHEAP = 2  # a pass of this many requests is made on every poll, in place of the news
-_EARNED_BY_A_PAGE = 3
 _MOST_FOLLOW_UPS = 3
 _MOST_LATE_SEARCHES = 2  # a search reads only first pages, and those may never show a usable time
-
-
-class TheirClock(BaseModel):
-    """A time that the upstream's clock is known to have passed. Too early only costs reading more."""
-
-    newest: int | None = None  # of all records
-    newest_at: float = 0.0  # when we first saw it
-    lead: int = 0  # of its Date header over our clock
-
-    def moment(self, now: float) -> Moment:
-        return Moment(now, to_nanoseconds(now) + self.lead)
-
-    def at(self, moment: Moment) -> int:
-        our_time, stated = moment
-        if self.newest is None:
-            return stated
-        # Records may be stamped by another clock than the header's, or in another zone, but not a day away.
-        return min(stated, max(self.newest + to_nanoseconds(our_time - self.newest_at), stated - DAY))
-
-    def see(self, times: list[int], their_now: int, now: float) -> bool:
-        """Returns whether a record was the newest so far."""
-        self.lead = their_now - to_nanoseconds(now)
-        if not times or (self.newest is not None and max(times) <= self.newest):
-            return False
-        self.newest, self.newest_at = max(times), now
-        return True
-
-
-class Earnings(BaseModel):
-    """The requests that the second pass has earned, and what it costs."""
-
-    earned: float = 0
-    cost: int = 1  # of the last pass
-    polls: int = 0  # since it began
-    rate: float = 1  # earned in a poll, before it began
-
-    def earn_poll(self) -> None:
-        self.earned, self.polls = self.earned + 1, self.polls + 1
-
-    def earn_news(self, pages: float) -> None:
-        self.earned += _EARNED_BY_A_PAGE * pages
-
-    @property
-    def cheap(self) -> bool:
-        return self.cost <= _CHEAP
-
-    def spend(self) -> bool:
-        if not self.cheap and self.earned < self.cost:
-            return False
-        self.rate = self._rate
-        self.earned, self.polls = min(max(self.earned - self.cost, 0), self.cost), 0
-        return True
-
-    def polls_between(self) -> float:
-        """From one pass to the next, if earnings go on as they have since the last."""
-        return 1 if self.cheap else self.polls + math.ceil(max(0, self.cost - self.earned) / self._rate)
-
-    @property
-    def _rate(self) -> float:
-        return max(1, self.earned / self.polls) if self.polls else self.rate
 
 
 class Closing(BaseModel):
@@ -88,7 +26,7 @@ class Closing(BaseModel):
     follow_ups: int = 0
 
 
-class Position(BaseModel):
+class FeedPosition(BaseModel):
     habits: Habits = Field(default_factory=Habits)
     clock: TheirClock = Field(default_factory=TheirClock)
     earnings: Earnings = Field(default_factory=Earnings)

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field
 from refetch.config.timestamp import TimestampConfig
 from refetch.core.times import DAY, SECOND
 from refetch.feeds.errors import FeedError
+from refetch.feeds.timestamp.clock import Moment
 from refetch.feeds.timestamp.habits import Habits
 from refetch.feeds.timestamp.tally import Copy
 from refetch.feeds.timestamp.walk import Walk
@@ -60,13 +61,6 @@ class Sheet(NamedTuple):
     cursor: str | None = None
     ahead: bool = False  # its last time lies in the future
     cut_short: bool = False  # there is more, but this query will not give it
-
-
-class Moment(NamedTuple):
-    """One instant by both clocks. Ours may step, or be another replica's, so the two are only compared here."""
-
-    ours: float
-    stated: int  # by the upstream's Date header, or else by ours
 
 
 class Scan(BaseModel):

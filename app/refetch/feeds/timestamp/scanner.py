@@ -10,7 +10,8 @@ from refetch.core.times import to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.pages import Pages
 from refetch.feeds.reply import Reply
-from refetch.feeds.timestamp.scan import Moment, Rules, Scan, Sheet
+from refetch.feeds.timestamp.clock import Moment
+from refetch.feeds.timestamp.scan import Rules, Scan, Sheet
 from refetch.feeds.timestamp.versions import Versions, copy_of
 from refetch.feeds.timestamp.volatile import Lookout
 from refetch.feeds.upstream import Upstream
@@ -18,7 +19,7 @@ from refetch.feeds.upstream import Upstream
 _TRIES_PER_PLACE = 5
 
 
-class Page(NamedTuple):
+class FeedPage(NamedTuple):
     reply: Reply
     their_now: int  # by its Date header, or else by our clock
     items: list[Any] = []
@@ -56,27 +57,29 @@ class Scanner:
             query.append((config.offset_param, place or "0"))
         return query
 
-    async def get(self, since: int, lane: Lane, place: str | None = None, again: bool = False) -> Page:
+    async def get(self, since: int, lane: Lane, place: str | None = None, again: bool = False) -> FeedPage:
         """A refusal is a page with no records. Any other bad reply is raised."""
         config, pages = self._config, self._pages
         reply = await pages.get(self.query(since, place), None if config.numbered else place, lane=lane)
         their_now = to_nanoseconds(reply.date or self._clock())
         if reply.refused:
-            return Page(reply, their_now)
+            return FeedPage(reply, their_now)
         items = pages.items(reply)
         records = self._versions.read(items, their_now, self._clock(), again)
         if config.oldest_first:
             self._check_order(records)
         problem = self._versions.problem_with_times(items, records)
         if reply.matches(config.errors.cut_short) and not pages.has_more(reply):
-            return Page(reply, their_now, items, records, True, None, problem, cut_short=True)
+            return FeedPage(reply, their_now, items, records, True, None, problem, cut_short=True)
         if config.numbered:
-            return Page(reply, their_now, items, records, self._more_by_number(reply, place, len(items)), None, problem)
+            return FeedPage(
+                reply, their_now, items, records, self._more_by_number(reply, place, len(items)), None, problem
+            )
         if (cursor := pages.cursor(reply)) is None and pages.has_more(reply):
             raise pages.no_cursor(reply, "the page says that there is more")
-        return Page(reply, their_now, items, records, cursor is not None, cursor, problem)
+        return FeedPage(reply, their_now, items, records, cursor is not None, cursor, problem)
 
-    async def turn(self, scan: Scan, lane: Lane) -> Page:
+    async def turn(self, scan: Scan, lane: Lane) -> FeedPage:
         """Takes a scan one request further. If this raises, the scan is still good to go on with."""
         scan.follow_settings(self._rules)
         walk, place, asked_at = scan.walk, scan.place, self._clock()

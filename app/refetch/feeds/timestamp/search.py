@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from refetch.core.times import MINUTE, SECOND, to_nanoseconds
 from refetch.feeds.errors import FeedError
 from refetch.feeds.timestamp.scan import Rules
-from refetch.feeds.timestamp.scanner import Page
+from refetch.feeds.timestamp.scanner import FeedPage
 from refetch.feeds.timestamp.versions import CLOCK_SLACK
 
 _FURTHER = 64
@@ -35,7 +35,7 @@ class Search(BaseModel):
         back = max(to_nanoseconds(rules.config.overlap_seconds), 5 * SECOND)
         return cls(since=max(to_nanoseconds(now) - back, SECOND), until=to_nanoseconds(now), back=back)
 
-    def take(self, page: Page, rules: Rules) -> None:
+    def take(self, page: FeedPage, rules: Rules) -> None:
         if page.reply.error is not None:
             return self._take_refusal(page.reply.error, page.their_now, rules)
         self.earliest = min(self.since, self.earliest or self.since)
@@ -66,7 +66,7 @@ class Search(BaseModel):
             self.since = (self.refused + self.earliest) // 2
             self.done = self.done or self.earliest - self.refused <= max(self.back // 2**10, MINUTE)
 
-    def _narrow(self, page: Page, rules: Rules) -> None:
+    def _narrow(self, page: FeedPage, rules: Rules) -> None:
         newest = max(page.times, default=None)
         gained = newest is not None and (self.newest is None or newest > self.newest)
         if gained:
@@ -89,7 +89,7 @@ class Search(BaseModel):
         else:
             self.since, self.checks = self._just_before(rules), 1
 
-    def _check(self, page: Page, rules: Rules) -> None:
+    def _check(self, page: FeedPage, rules: Rules) -> None:
         assert self.newest is not None
         if self.checks == 1:
             on_a_later_page = page.more and not rules.config.oldest_first
