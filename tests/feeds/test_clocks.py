@@ -49,6 +49,26 @@ async def test_edits_in_the_hour_that_repeats_are_announced_once(lite):
         await lite.relay.prune()
 
 
+async def test_a_record_that_is_restored_in_the_hour_that_repeats_is_not_left_deleted(lite):
+    lite.clock.advance(CLOCKS_GO_BACK - 60 - lite.clock())
+    catalog = await Catalog(lite, zone=NEW_YORK).follow(time_zone=NEW_YORK, poll_seconds=50)
+    catalog.put("a", deleted=True)
+    assert await catalog.run(100) == ["-a"]
+    catalog.put("a")
+    assert await catalog.run(100) == ["a"]
+
+
+async def test_a_record_that_is_read_late_does_not_set_back_what_is_known_of_the_upstreams_clock(lite):
+    catalog = await Catalog(lite).follow(overlap_seconds=60)
+    catalog.put("a")
+    await catalog.run(5)
+    catalog.put("b")
+    written = catalog.now()
+    await catalog.skip(200)
+    assert await catalog.run(10) == ["b"]
+    assert since_of(catalog.asked[-1][1]) > written - 1
+
+
 @pytest.mark.parametrize(("skew", "dated"), [(600, True), (-600, False)])
 async def test_a_commit_that_is_late_by_less_than_the_overlap_is_found_on_a_busy_feed(lite, skew, dated):
     catalog = Catalog(lite, skew=skew, dated=dated)

@@ -5,9 +5,14 @@ import itertools
 import httpx
 import pytest
 
+from refetch.config.file import parse_config
 from refetch.core.times import rfc3339
-from tests.support.catalog import AUTOMATIC, Catalog, names
-from tests.support.rig import seconds
+from refetch.feeds.timestamp.clock import Moment
+from refetch.feeds.timestamp.habits import Habits
+from refetch.feeds.timestamp.position import FeedPosition
+from refetch.feeds.timestamp.scan import Rules, Scan
+from tests.support.catalog import AUTOMATIC, Catalog, names, since_of
+from tests.support.rig import LISTING, seconds
 
 DECLARED = {"order": "oldest_first"}
 
@@ -118,6 +123,13 @@ async def test_a_refusal_of_the_page_past_the_last_is_the_end(lite, count):
     assert catalog.statuses[400]
 
 
+@pytest.mark.parametrize("paging", ["page", "offset"])
+async def test_first_records_that_exactly_fill_a_page_are_no_resync(lite, paging):
+    catalog = await Catalog(lite, paging, says_more=False, refuses_past_end=True).follow(page_size=3)
+    catalog.put(*names(3))
+    assert await catalog.run(15) == names(3)
+
+
 @pytest.mark.parametrize("declared", [True, False])
 async def test_more_changes_than_the_result_cap_come_by_name_only_in_a_declared_order(lite, declared, page=4, pages=5):
     catalog = Catalog(lite, cap=page * pages)
@@ -131,6 +143,46 @@ async def test_more_changes_than_the_result_cap_come_by_name_only_in_a_declared_
     catalog.put("later")
     assert await catalog.run(120) == ["later"]
     assert (await lite.source())["state"] == "ok"
+
+
+async def test_a_change_after_the_resync_for_a_cap_is_told_however_long_the_next_position_takes_to_find(lite):
+    catalog = await Catalog(lite, cap=6).follow(page_size=3, overlap_seconds=5)
+    await catalog.skip(60)
+    catalog.put(*names(10), age=30, step=0.1)
+    written = catalog.now() - 30
+    catalog.before = lambda request: since_of(request) > written and httpx.Response(503)
+    assert "incomplete_read" in await catalog.run(20)
+    catalog.put("meanwhile")
+    await catalog.skip(60)
+    catalog.before = lambda _: None
+    assert await catalog.run(10) == ["meanwhile"]
+
+
+async def test_a_cursor_that_expires_three_times_at_one_page_is_no_cap(lite):
+    def expire(request):
+        return request.url.params.get("cursor") == "3" and catalog.statuses[400] < 3 and httpx.Response(400)
+
+    catalog = await Catalog(lite, before=expire).follow(page_size=3)
+    catalog.put(*(ids := names(8)), step=0.1)
+    assert await catalog.run(20) == ids
+
+
+async def test_an_edit_of_the_record_that_a_cap_is_passed_by_is_no_resync(lite):
+    catalog = await Catalog(lite, "page", cap=6, skew=600, dated=False).follow(page_size=3)
+    catalog.put(*(ids := names(10)), age=1, step=0.1)
+    once = iter([ids[2:3]])
+    catalog.after = lambda _: catalog.statuses[400] and catalog.put(*next(once, ()))
+    assert set(await catalog.run(20)) == set(ids)
+
+
+def test_news_that_was_under_way_when_a_pass_ended_cannot_vouch_for_it():
+    """It may be past the page that a record moved to. The two only run side by side when the news is throttled."""
+    rules = Rules(parse_config({"sources": {"main": LISTING}}).sources["main"], Habits())
+    position = FeedPosition(started=True, since=0, second=Scan(since=0, began=Moment(100, 0), paged=True))
+    position.open_news()
+    assert (position.end_second(rules), position.end_news(rules)) == (None, None)
+    position.open_news()
+    assert position.end_news(rules) == 100
 
 
 async def test_a_cap_is_passed_by_time_though_every_record_so_far_is_ahead_of_our_clock(lite):

@@ -142,6 +142,56 @@ async def test_a_refusal_never_moves_the_position_past_a_slow_clock_with_no_date
     assert await catalog.run(10) == ["a"]
 
 
+@pytest.mark.parametrize(("skew", "dated"), [(-600, True), (-600, False), (600, False)])
+async def test_an_empty_log_with_a_short_history_is_followed_whatever_its_clock(lite, skew, dated):
+    catalog, history = Catalog(lite, is_log=True, skew=skew, dated=dated), 22 + max(skew, 0)
+    catalog.before = refusing_older_than(catalog, history)
+    await catalog.follow(history_seconds=history, overlap_seconds=2)
+    assert await catalog.run(30 * (skew > 0)) == []
+    catalog.put("a", age=1)
+    assert await catalog.run(10) == ["a"]
+
+
+async def test_an_outage_within_an_empty_logs_history_is_no_resync(lite):
+    catalog = Catalog(lite, is_log=True)
+    catalog.before = refusing_older_than(catalog, 100)
+    await catalog.follow(history_seconds=100, overlap_seconds=5, poll_seconds=10)
+    await catalog.run(20)
+    await catalog.skip(80)
+    catalog.put("a")
+    assert await catalog.run(10) == ["a"]
+
+
+async def test_a_reply_that_is_slow_to_arrive_does_not_use_up_a_logs_history_twice(lite):
+    catalog, delays = Catalog(lite, is_log=True), []
+    answer = lite.transport.handler
+
+    def slowly(request):
+        response = answer(request)
+        lite.clock.advance(delays.pop() if delays else 0)
+        return response
+
+    lite.transport.handler, catalog.before = slowly, refusing_older_than(catalog, 22)
+    await catalog.follow(history_seconds=22, overlap_seconds=2, poll_seconds=3)
+    catalog.put("a")
+    assert await catalog.run(12) == ["a"]
+    delays.append(12)
+    assert await catalog.run(20) == []
+
+
+@pytest.mark.parametrize(("dated", "step", "quota"), [(True, -7200, 1000), (False, 0, 8)])
+async def test_a_log_is_read_again_after_a_long_outage_despite_a_clock_step_or_a_small_quota(lite, dated, step, quota):
+    catalog = Catalog(lite, is_log=True, dated=dated, quota=quota)
+    catalog.put("old")
+    catalog.before = refusing_older_than(catalog, 300)
+    await catalog.follow(history_seconds=300, overlap_seconds=5, poll_seconds=30)
+    await catalog.skip(6000)
+    lite.clock.step(step)
+    assert await catalog.run(100) == ["checkpoint_expired"]
+    catalog.put("a")
+    assert await catalog.run(60) == ["a"]
+
+
 async def test_events_that_are_dated_ahead_of_our_clock_are_still_put_in_order(lite):
     catalog = Catalog(lite, is_log=True, order="newest", skew=15, dated=False)
     catalog.put("old", age=60)

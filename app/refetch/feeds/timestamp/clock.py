@@ -12,6 +12,7 @@ class Moment(NamedTuple):
 
     ours: float
     stated: int  # by the upstream's Date header, or else by ours
+    borne_out: int = 0  # the most that records have shown of its time. One that is seen late shows less
 
 
 class TheirClock(BaseModel):
@@ -25,11 +26,14 @@ class TheirClock(BaseModel):
         return Moment(now, to_nanoseconds(now) + self.lead)
 
     def at(self, moment: Moment) -> int:
-        our_time, stated = moment
+        our_time, stated, borne_out = moment
         if self.newest is None:
             return stated
         # Records may be stamped by another clock than the header's, or in another zone, but not a day away.
-        return min(stated, max(self.newest + to_nanoseconds(our_time - self.newest_at), stated - DAY))
+        return min(stated, max(self.newest + to_nanoseconds(our_time - self.newest_at), stated - DAY, borne_out))
+
+    def bear_out(self, moment: Moment) -> Moment:
+        return moment if self.newest is None else moment._replace(borne_out=self.at(moment))
 
     def see(self, times: list[int], their_now: int, now: float) -> bool:
         """Returns whether a record was the newest so far."""

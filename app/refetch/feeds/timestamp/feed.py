@@ -1,19 +1,22 @@
 """One poll of a timestamp feed: the news, and then some of the overlap."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
 from refetch.config.timestamp import TimestampConfig
+from refetch.core.changes import Record
 from refetch.core.source import Reason, Step
 from refetch.core.times import MINUTE, parse_time, to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Ending, Feed, Outlook, Pause, Piece, State
 from refetch.feeds.timestamp.clock import Moment
+from refetch.feeds.timestamp.expiry import Expiry
 from refetch.feeds.timestamp.listing import read_listing
 from refetch.feeds.timestamp.position import FeedPosition
 from refetch.feeds.timestamp.scan import Rules, Scan
 from refetch.feeds.timestamp.scanner import FeedPage, Scanner, SinceRefusedError
 from refetch.feeds.timestamp.search import Search
+from refetch.feeds.timestamp.versions import as_remembered
 from refetch.feeds.timestamp.volatile import Lookout
 from refetch.feeds.upstream import Upstream
 
@@ -59,9 +62,9 @@ class TimestampFeed(Feed):
         self._rules = Rules(self._config, self._position.habits)
         self._scanner = Scanner(self._rules, self._upstream, self._lookout)
 
-    def _step(self, **parts: Any) -> Step:
+    def _step(self, records: Sequence[Record] = (), **parts: Any) -> Step:
         self._state = self._position.model_dump(mode="json")
-        return Step(self._state, floor=self._position.since, **parts)
+        return Step(self._state, as_remembered(records, self._rules.style), floor=self._position.since, **parts)
 
     async def _poll(self) -> AsyncIterator[Step]:
         position, deadline = self._position, self._clock.steady() + self._config.poll_seconds
@@ -116,7 +119,7 @@ class TimestampFeed(Feed):
         if leading:
             fresh = sum(time > rules.after(position.news_from) for time in page.times)
             position.earnings.earn_news(fresh / max(len(page.items) if page.more else self._config.page_size, 1))
-        position.stirred |= position.clock.see(page.times, page.their_now, now)
+        position.see(scan, page.times, page.their_now, now)
         silent, gap, as_of = not position.started, self._gap(scan, now), None
         if scan.walks > 1 and position.started:  # walking again may take long, and later records needn't wait
             position.second_leads = False
@@ -124,7 +127,7 @@ class TimestampFeed(Feed):
             as_of = position.end_news(rules) if scan is position.news else position.end_second(rules)
             if scan.lost and not self._config.oldest_first:  # the newest records may be among those out of reach
                 position.search = Search.starting(now, rules)
-                position.search.after_gap = True
+                position.search.gap_time = page.their_now
             if silent:
                 gap, position.started = "source_started", True
         return self._step(
@@ -139,8 +142,8 @@ class TimestampFeed(Feed):
     def _gap(self, scan: Scan, now: float) -> Reason | None:
         position, history = self._position, self._config.history_seconds
         # An event can be dated an overlap before it shows, and ages out by its date.
-        if history and now - position.read_at > history - min(self._config.overlap_seconds, history / 2):
-            position.read_at = now
+        if history and now - position.owed_from > history - min(self._config.overlap_seconds, history / 2):
+            position.gap_at = now
             return "checkpoint_expired"
         if scan.lost > scan.lost_told:
             scan.lost_told = scan.lost
@@ -167,7 +170,7 @@ class TimestampFeed(Feed):
             else:
                 latest = position.clock.at(position.clock.moment(now)) + rules.grain
                 position.since = rules.style.before_repeat(max(0, min(parse_time(start) or 0, latest) - 1))
-                position.started, position.read_at = True, now
+                position.started, position.gap_at = True, now
                 return self._step(gap="source_started")
         return self._step()
 
@@ -177,9 +180,10 @@ class TimestampFeed(Feed):
             return
         if position.covered is None and rules.after(search.newest) + max(overlap, MINUTE) < position.since:
             position.since = rules.after(search.newest)  # it came from our clock, which may be ahead
-        elif search.after_gap and page.reply.date is not None:
+        elif search.gap_time is not None and page.reply.date is not None:
             # Or each pass would meet the same cap, until the records alone prove that an overlap has gone by.
-            position.skip_to(min(rules.after(search.newest), rules.before(max(0, page.their_now - overlap))))
+            # The gap covers nothing after its own time, however long the search took.
+            position.skip_to(min(rules.after(search.newest), rules.before(max(0, search.gap_time - overlap))))
 
     async def _open_second(self) -> None:
         """Where access rules can empty a numbered page, now and then ask by time what lies behind the last."""
@@ -204,39 +208,18 @@ class TimestampFeed(Feed):
         )
 
     async def _skip_refused(self, scan: Scan, refusal: SinceRefusedError) -> Step:
-        """If the upstream takes a recent time and not ours, its history no longer reaches back to ours."""
-        position, config, now = self._position, self._config, self._clock()
-        # Not by `Rules.before`: no records, or a few on the hour, can make it go back further than the history.
-        margin = min(self._rules.grain, MINUTE)
-        if config.history_seconds:
-            margin = min(margin, to_nanoseconds(max(0, config.history_seconds - config.overlap_seconds) / 2))
-        margin += to_nanoseconds(config.overlap_seconds)
-
-        def overlap_before(moment: Moment) -> int:
-            return max(0, moment.stated - margin)
-
-        recent = overlap_before(position.clock.moment(now))
-        if scan.since >= recent or (reply := (await self._scanner.get(recent, "news")).reply).error is not None:
-            raise refusal
-        if reply.date is None:
-            margin += await self._lag(scan.since, recent, margin)
-            recent = overlap_before(position.clock.moment(now))
-        position.second_leads = False
-        if position.covered is not None and scan.since < (needed := overlap_before(position.covered)):
-            position.skip_to(needed)  # a quiet feed is asked from its newest record, which can be as old as it likes
+        """If the upstream takes a recent time and still not ours, its history no longer reaches back to ours."""
+        position, now = self._position, Moment(self._clock(), refusal.their_now)
+        expiry = Expiry(scan.since, now, refusal.dated, position.clock, self._rules)
+        if not scan.seems_too_old:
+            if scan.since >= expiry.recent or (await self._scanner.get(expiry.recent, "news")).reply.error is not None:
+                raise refusal
+            scan.seems_too_old = True  # stored, since a small budget may have no room to ask it again in this poll
             return self._step()
-        if (await self._scanner.get(scan.since, "news")).reply.error is None:
+        # A quiet feed is asked from its newest record, which can be as old as it likes.
+        if position.covered is not None and (since := expiry.enough_since(position.covered)) is not None:
+            position.skip_to(since)
             return self._step()
-        position.skip_to(recent)
-        position.read_at = now
+        position.covered, position.unconfirmed = now, None  # by the gap
+        position.skip_to(expiry.enough_since(now) or expiry.recent)
         return self._step(gap="checkpoint_expired" if position.started else None)
-
-    async def _lag(self, refused: int, recent: int, margin: int) -> int:
-        """How far a clock with no Date may be behind ours. It is at least a history past any time that it refuses."""
-        stride = to_nanoseconds(self._config.history_seconds or 0) - margin
-        if stride <= 0:
-            return 0
-        since = refused + stride
-        while since < recent and (await self._scanner.get(since, "news")).reply.error is not None:
-            since += stride
-        return max(0, recent - since)

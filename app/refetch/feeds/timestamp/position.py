@@ -4,7 +4,7 @@ Each poll reads the news, from the newest time handled. A write can show up afte
 reads the overlap. Only that pass moves `fresh_as_of`.
 """
 
-from pydantic import BaseModel, Field
+from pydantic import AliasChoices, BaseModel, Field
 
 from refetch.core.times import SECOND, to_nanoseconds
 from refetch.feeds.timestamp.clock import Moment, TheirClock
@@ -24,6 +24,7 @@ class Closing(BaseModel):
     began: Moment
     moved: bool
     follow_ups: int = 0
+    overtook_news: bool = False  # the open read of the news began too early to show that
 
 
 class FeedPosition(BaseModel):
@@ -38,7 +39,7 @@ class FeedPosition(BaseModel):
     covered: Moment | None = None  # all that the feed showed at this time has been read
     unconfirmed: Moment | None = None  # the same, by a pass whose pages moved. The next one confirms it
     news_from: int = 0
-    read_at: float = 0.0  # `covered` by our clock, or the last gap. The news doesn't count: it can pass over events
+    gap_at: float = Field(0.0, validation_alias=AliasChoices("gap_at", "read_at"))  # migration 0002 writes the second
 
     news: Scan | None = None
     second: Scan | None = None
@@ -49,12 +50,16 @@ class FeedPosition(BaseModel):
     looked: Moment | None = None  # when numbered pages were last looked behind
     expected: int | None = None  # a time which that showed, and which the pass must reach
 
+    @property
+    def owed_from(self) -> float:
+        """What showed before this was read, or a gap covers it. The news doesn't count: it can pass over events."""
+        return max(self.gap_at, self.covered.ours if self.covered else 0.0)
+
     def start_now(self, earliest: int, now: float, rules: Rules) -> None:
         """`earliest` was reckoned by our clock. If the upstream's is behind, a late write can be dated before it."""
-        self.covered, self.read_at = self.clock.moment(now), now
-        self.since = rules.style.before_repeat(earliest)
+        self.covered, overlap = self.clock.moment(now), to_nanoseconds(rules.config.overlap_seconds)
+        self.since = rules.style.before_repeat(min(earliest, max(0, self.covered.stated - overlap)))
         if self.clock.newest is not None:
-            overlap = to_nanoseconds(rules.config.overlap_seconds)
             self.since = min(self.since, self._short_of(self.covered, overlap, rules))
 
     def try_filter(self, since: int, their_now: int) -> bool:
@@ -66,6 +71,11 @@ class FeedPosition(BaseModel):
         self.news = None
         self.drop_second()
         return True
+
+    def see(self, scan: Scan, times: list[int], their_now: int, now: float) -> None:
+        scan.began = self.clock.bear_out(scan.began)
+        self.stirred |= self.clock.see(times, their_now, now)
+        scan.began = self.clock.bear_out(scan.began)
 
     def open_second(self, rules: Rules, careful: bool) -> None:
         self._advance_since(rules)
@@ -90,6 +100,9 @@ class FeedPosition(BaseModel):
         self._reached_end(scan, rules)
         if (closing := self.closing) is None:
             return None
+        if closing.overtook_news:
+            closing.overtook_news = False
+            return None
         closing.follow_ups += 1
         if scan.paged and (scan.moved or self.stirred) and closing.follow_ups < _MOST_FOLLOW_UPS:
             closing.moved = True
@@ -109,7 +122,7 @@ class FeedPosition(BaseModel):
         if not self.started or (scan.lost and not rules.config.oldest_first):
             return self._vouch(scan.began, False)
         if scan.paged:
-            self.closing = Closing(began=scan.began, moved=scan.moved)
+            self.closing = Closing(began=scan.began, moved=scan.moved, overtook_news=self.news is not None)
             return None
         return self._vouch(scan.began, scan.moved)
 
@@ -125,7 +138,7 @@ class FeedPosition(BaseModel):
         as_of, self.unconfirmed = (self.unconfirmed, began) if moved else (began, None)
         if as_of is None:
             return None
-        self.covered, self.read_at = as_of, max(self.read_at, as_of.ours)
+        self.covered = as_of
         return as_of.ours
 
     def _advance_since(self, rules: Rules) -> None:

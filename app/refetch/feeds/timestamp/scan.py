@@ -20,7 +20,9 @@ from refetch.feeds.timestamp.walk import Walk
 _FLOORS = (SECOND, 2 * DAY)
 _MOST_WALKS = 30
 _REFUSALS_THAT_SHOW_A_CAP = 3
+_REFUSALS_OF_AN_EARLY_CURSOR, _EARLY_PAGES = 6, 3  # it may only have expired, and a short walk is cheap to repeat
 _MOST_REFUSALS = 8
+_TRIES_OF_THE_FILTER = 3
 _MOST_STALE_PAGES = 20
 _MOST_STALE_CURSORS = 200
 _MOST_EMPTY_PAGES = 1000
@@ -76,8 +78,11 @@ class Scan(BaseModel):
     stride: int = 0  # the longest page of this scan
     guessing: bool = False  # nothing said that the next page exists
     peek: str | None = None  # a page behind the seeming last
+    seems_too_old: bool = False  # `since` was refused, and then a recent time was not
     loose: bool = False  # the upstream gives what is older than `since`, so asking from a later time gains nothing
     trying: int | None = None  # a time that the first page from just before it must show, or the filter skips records
+    tried_from: int = 0  # the `since` before that
+    failed_tries: int = 0  # one may only mean that the record was edited meanwhile
 
     requests: int = 0
     done: bool = False
@@ -91,7 +96,7 @@ class Scan(BaseModel):
         return self.peek or self.walk.place
 
     def take(self, sheet: Sheet, rules: Rules) -> None:
-        walk = self.walk
+        walk, self.seems_too_old = self.walk, False
         if self.peek is not None:
             self._take_peek(sheet, rules)
         elif walk.back:
@@ -119,9 +124,11 @@ class Scan(BaseModel):
                 self._judge(rules)
             return True
         # Only the second page teaches this. Anything deeper may have been refused for a cap on the results.
-        size = rules.config.page_size
-        second_page = self.peek is not None and (rules.config.paging == "page" or habits.longest >= size)
-        if walk.depth == 1 and (second_page or (self.peek is None and self.guessing and self.stride < size)):
+        if self.peek is None:
+            asked_next = self.guessing
+        else:
+            asked_next = rules.config.paging == "page" or habits.longest >= rules.config.page_size
+        if walk.depth == 1 and asked_next:
             habits.past_end = kind
         if self.peek is not None or (self.guessing and kind == habits.past_end):
             self.take(Sheet(), rules)
@@ -133,7 +140,11 @@ class Scan(BaseModel):
             self.refused = []
             self.restart(rules)
             raise FeedError(f"the cursor was refused twice in one poll: {error}")
-        if times >= _REFUSALS_THAT_SHOW_A_CAP or len(self.refused) >= _MOST_REFUSALS:
+        early = walk.depth <= _EARLY_PAGES and not rules.config.numbered
+        if (
+            times >= (_REFUSALS_OF_AN_EARLY_CURSOR if early else _REFUSALS_THAT_SHOW_A_CAP)
+            or len(self.refused) >= _MOST_REFUSALS
+        ):
             self._give_up(rules)
         else:
             self.restart(rules)
@@ -152,6 +163,9 @@ class Scan(BaseModel):
     def _take_next(self, sheet: Sheet, rules: Rules) -> None:
         config, habits, walk = rules.config, rules.habits, self.walk
         times = [copy.time for copy in sheet.copies if copy.time is not None]
+        if self._filter_may_skip(times, rules):
+            self._go_on(self.tried_from)
+            return
         self.stride = max(self.stride, sheet.length)
         habits.longest = min(max(habits.longest, sheet.length), config.page_size)
         walk.checked = walk.checked and not config.stable_cursors
@@ -163,10 +177,6 @@ class Scan(BaseModel):
             if not more and (self.careful or habits.hides):
                 self.peek = self._number_after(walk.next, max(config.page_size, self.stride), config)
 
-        if self.trying is not None and self.since >= rules.before(self.trying):
-            habits.filters = bool(times) and times[0] <= self.trying
-            self.lost, self.trying = self.lost + (not habits.filters), None
-
         then = None
         if more and config.oldest_first and times:
             self.loose = self.loose or (not walk.depth and rules.after(times[-1]) < self.since)
@@ -174,6 +184,7 @@ class Scan(BaseModel):
             trusted = habits.filters or not sheet.ahead
             if not self.loose and (trusted or self.refused) and rules.before(times[-1]) > self.since:
                 then, self.trying = rules.before(times[-1]), None if trusted else times[-1]
+                self.tried_from = self.since
                 self.paged |= sheet.ahead  # what changes now lands before this page's end
         if sheet.cut_short and then is None:
             walk.last_time = times[-1] if times else walk.last_time
@@ -192,6 +203,18 @@ class Scan(BaseModel):
             self.restart(rules)
             setting = config.paging if config.numbered else "cursor"
             raise FeedError(f"the upstream keeps giving the same page. Check `{setting}_param`")
+
+    def _filter_may_skip(self, times: list[int], rules: Rules) -> bool:
+        """Judges the first page from just before `trying`. Returns whether to go back and try once more."""
+        if self.trying is None or self.since < rules.before(self.trying):
+            return False
+        shown, self.trying = bool(times) and times[0] <= self.trying, None
+        if shown:
+            rules.habits.filters = True
+            return False
+        self.failed_tries += 1
+        self.lost += self.failed_tries >= _TRIES_OF_THE_FILTER
+        return self.failed_tries < _TRIES_OF_THE_FILTER
 
     def _take_peek(self, sheet: Sheet, rules: Rules) -> None:
         """A page with records shows that access rules thin out pages, so no short one is surely the last."""
@@ -236,11 +259,11 @@ class Scan(BaseModel):
     def _give_up(self, rules: Rules) -> None:
         """Nothing can be shown of this stretch. Where times are in order, what comes after it can still be read."""
         self.lost += 1
-        walk, then = self.walk, None
+        walk, then, self.trying = self.walk, None, None
         if rules.config.oldest_first and not self.loose and walk.last_time is not None:
             then = walk.then if walk.ended else rules.after(walk.last_time)
         self._go_on(then if then is not None and then > self.since else None)
 
     def _go_on(self, since: int | None) -> None:
         self.walk, self.walks, self.refused, self.peek, self.guessing = Walk(), 1, [], None, False
-        self.since, self.done = since or self.since, since is None
+        self.since, self.done = self.since if since is None else since, since is None

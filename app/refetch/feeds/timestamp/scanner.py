@@ -39,12 +39,17 @@ class FeedPage(NamedTuple):
 class SinceRefusedError(FeedError):
     """The first page of a query was refused. Its time may be older than the upstream allows."""
 
+    def __init__(self, page: FeedPage) -> None:
+        super().__init__(str(page.reply.error))
+        self.their_now, self.dated = page.their_now, page.reply.date is not None
+
 
 class Scanner:
     def __init__(self, rules: Rules, upstream: Upstream, lookout: Lookout | None = None) -> None:
         self._rules, self._config, self._clock = rules, rules.config, upstream.clock
         self._pages, self._versions = Pages(rules.config, upstream), Versions(rules, lookout)
         self._failures = 0
+        self._lead: int | None = None  # of the last page's `their_now` over our steady clock
 
     def query(self, since: int, place: str | None = None) -> list[tuple[str, str]]:
         config = self._config
@@ -82,7 +87,8 @@ class Scanner:
     async def turn(self, scan: Scan, lane: Lane) -> FeedPage:
         """Takes a scan one request further. If this raises, the scan is still good to go on with."""
         scan.follow_settings(self._rules)
-        walk, place, asked_at = scan.walk, scan.place, self._clock()
+        walk, place, lead = scan.walk, scan.place, self._lead
+        asked_at, steady_at = self._clock(), to_nanoseconds(self._clock.steady())
         try:
             page = await self.get(scan.since, lane, place, again=walk.back == 1)
             if not (page.reply.refused or page.problem or page.cut_short or self._config.numbered or walk.back):
@@ -98,14 +104,16 @@ class Scanner:
                 self._failures = 0
                 scan.restart(self._rules)
             raise
-        self._failures = 0
+        self._failures, self._lead = 0, page.their_now - to_nanoseconds(self._clock.steady())
         if not scan.requests:
-            scan.began = Moment(asked_at, page.their_now - to_nanoseconds(self._clock() - asked_at))
+            # A slow reply says little of the upstream's time when it was asked. The one before it may say more.
+            lead = self._lead if lead is None else max(lead, self._lead)
+            scan.began = Moment(asked_at, min(page.their_now, steady_at + lead))
         scan.requests += 1
 
         if (refusal := page.reply.error) is not None:
             if not scan.take_refusal(_kind_of(page.reply), refusal, self._rules):
-                raise SinceRefusedError(str(refusal))
+                raise SinceRefusedError(page)
             by_cursor = place is not None and not self._config.numbered
             return page._replace(cursor_expired=by_cursor and page.reply.matches(self._config.errors.cursor_expired))
         if page.problem is None:

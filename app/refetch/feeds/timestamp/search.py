@@ -27,7 +27,7 @@ class Search(BaseModel):
     restarts: int = 0  # because `newest` changed or left
     rereads: int = 0  # of its page once the search is done, to see which fields change on every read
     retimed: bool = False  # the first time was refused, and `since` now follows the upstream's clock
-    after_gap: bool = False
+    gap_time: int | None = None  # the upstream's time at the gap that this search follows, if it follows one
     done: bool = False
 
     @classmethod
@@ -55,16 +55,19 @@ class Search(BaseModel):
             self.done = rules.habits.filters = True
         else:
             self.refused = self.since
-            self._go_back()
+            self._go_back(rules)
 
-    def _go_back(self) -> None:
+    def _go_back(self, rules: Rules) -> None:
         assert self.earliest is not None
         if self.refused is None:
             self.back *= _FURTHER
             self.since = max(self.until - self.back, SECOND)
         else:
             self.since = (self.refused + self.earliest) // 2
-            self.done = self.done or self.earliest - self.refused <= max(self.back // 2**10, MINUTE)
+            near, config = max(self.back // 2**10, MINUTE), rules.config
+            if config.history_seconds:  # or `earliest` could lie within the overlap of a slow clock, or ahead of it
+                near = min(near, max(to_nanoseconds(config.history_seconds - config.overlap_seconds) // 2, SECOND))
+            self.done = self.done or self.earliest - self.refused <= near
 
     def _narrow(self, page: FeedPage, rules: Rules) -> None:
         newest = max(page.times, default=None)
@@ -76,12 +79,12 @@ class Search(BaseModel):
         if self.newest is None:
             # A page full of times ahead of ours says that the upstream's clock is not behind.
             self.done = self.since <= SECOND or bool(page.more and page.records)
-            self._go_back()
+            self._go_back(rules)
             return
         whole = page.more is False or (page.more is None and len(page.items) < rules.habits.longest)
         near = max(to_nanoseconds(rules.config.overlap_seconds), MINUTE)
         # After a gap, whatever lies beyond the record that is found could meet the same cap again.
-        close = self.until - self.newest <= (min(rules.grain, near) if self.after_gap else near)
+        close = self.until - self.newest <= (near if self.gap_time is None else min(rules.grain, near))
         if not (close or (whole and gained)):
             self.since = (self.newest + self.until) // 2
         elif rules.habits.filters or self._just_before(rules) <= self.found_from:

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections import deque
+from collections.abc import Sequence
+from datetime import UTC
 from typing import Any
 
 from refetch.core.changes import TOMBSTONE, Record, Version, as_name, content_of, digest
 from refetch.core.paths import getter, is_present
-from refetch.core.times import SECOND, to_nanoseconds
+from refetch.core.times import SECOND, TimeStyle, to_nanoseconds
 from refetch.feeds.errors import FeedError
 from refetch.feeds.pages import describe
 from refetch.feeds.records import RecordReader, without_prefixes
@@ -105,6 +107,18 @@ class Versions:
         first, second = self._recent if again and len(self._recent) == 2 else ({}, {})
         self._recent.append(page)
         return any(first.get(name) == text != second.get(name, text) for name, text in page.items())
+
+
+def as_remembered(records: Sequence[Record], style: TimeStyle) -> Sequence[Record]:
+    """A time in the hour that repeats can't say which of two copies is newer, any more than one in the future can."""
+    if style.zone is UTC:
+        return records
+    return [
+        record._replace(version=record.version._replace(future=True))
+        if (time := record.version.time) is not None and style.before_repeat(time) != time
+        else record
+        for record in records
+    ]
 
 
 def copy_of(record: Record) -> Copy:
