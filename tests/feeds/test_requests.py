@@ -6,7 +6,8 @@ import pytest
 from refetch.config.file import parse_config
 from refetch.core.errors import SetupError
 from refetch.core.placeholders import fill
-from tests.support.rig import NO_BASELINE
+from refetch.feeds.only import Only
+from tests.support.rig import LISTING, NO_BASELINE
 
 FEED = "https://feed.test/events"
 POST = {"method": "POST"}
@@ -100,6 +101,30 @@ async def test_a_link_with_a_proxys_inner_origin_is_asked_of_the_sources_own(lit
     await lite.poll()
     assert str(route.calls.last.request.url) == f"{FEED}?p=2"
     assert "another origin" in (await lite.source())["last_error"]
+
+
+async def test_a_deletion_that_lacks_the_field_that_only_tests_is_announced(lite):
+    await lite.start(LISTING | NO_BASELINE | {"only": "real", "params": {"includeDeleted": True}})
+    await lite.subscribe()
+    lite.listing.put("lacks it")
+    lite.listing.put("fails it", real=False, deleted=True)
+    lite.listing.soft_delete("gone")
+    assert await lite.news() == ["gone"]
+
+
+@pytest.mark.parametrize(
+    ("test", "fails", "lacks"),
+    [
+        ("meta.site == 'a'", {"meta": {"site": "b"}}, {"meta": {}}),
+        ("starts_with(name, 'a') && live", {"name": "b", "live": True}, {"name": "a"}),
+        ("tags[?name == 'a']", {"tags": [{"name": "b"}]}, {}),
+        ("contains(tags[:2], 'a')", {"tags": []}, {"tags": None}),
+        ("max_by(rows, &n).n > `1`", {"rows": [{"n": 0}]}, {"n": 2}),
+    ],
+)
+def test_only_tells_a_deletion_that_fails_it_from_one_that_it_cannot_test(test, fails, lacks):
+    passes = Only(test).passes
+    assert [passes(fails, deleted=True), passes(lacks, deleted=False), passes(lacks, deleted=True)] == [0, 0, 1]
 
 
 async def test_records_that_are_left_out_still_move_the_pages_of_a_timestamp_feed(lite):

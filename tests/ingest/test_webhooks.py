@@ -70,6 +70,12 @@ async def test_other_events_and_bodies_can_be_left_out(lite):
     assert (await lite.source())["polls_requested"] == 0
 
 
+async def test_a_deletion_is_left_out_only_if_it_has_the_field_that_is_tested(lite):
+    await started(lite, webhook={"only": "data.live"})
+    assert (await post_webhook(lite, DELETED | {"data": {"id": "a", "live": False}})).json() == {"accepted": 0}
+    assert (await post_webhook(lite, DELETED, id="bare")).json() == {"accepted": 1}
+
+
 async def test_a_feed_of_many_types_takes_the_type_from_the_event(lite):
     await started(lite, NEKTIR)
     await post_webhook(lite, {"type": "store.deleted", "data": {"id": "a"}})

@@ -8,8 +8,9 @@ import orjson
 
 from refetch.config.layout import Layout
 from refetch.core.changes import MAX_TYPE_BYTES, Change, Record, as_name
-from refetch.core.paths import getter, is_true
+from refetch.core.paths import getter
 from refetch.feeds.errors import FeedError
+from refetch.feeds.only import Only
 from refetch.feeds.pages import describe
 
 _MAX_TIMES_BYTES = 1024
@@ -23,10 +24,10 @@ class RecordReader:
         self._type = getter(fields.type) if fields.type else None
         self._id, self._key, self._deleted = getter(fields.id), getter(fields.key), getter(fields.deleted)
         self._also = [(also.type, getter(also.id), getter(also.key)) for also in config.also]
-        self.times, self._only = getter(fields.times), getter(config.only) if config.only else None
+        self.times, self._only = getter(fields.times), Only(config.only)
 
     def wants(self, item: Any) -> bool:
-        return self._only is None or is_true(self._only(item))
+        return not self._config.only or self._only.passes(item, self._deleted(item) not in NOT_DELETED)
 
     def changes(self, item: Any, times: Any = None, content: int | None = None) -> tuple[Change, ...]:
         type = as_name(self._type(item), MAX_TYPE_BYTES) if self._type else self._config.resource_type

@@ -10,6 +10,7 @@ from refetch.config.source import SourceConfig
 from refetch.core.changes import MAX_TYPE_BYTES, Change, as_name
 from refetch.core.errors import InvalidError
 from refetch.core.paths import getter
+from refetch.feeds.only import Only
 from refetch.feeds.pages import describe
 from refetch.feeds.records import NOT_DELETED
 from refetch.feeds.webhook_proofs import Headers, proof_for, read_json
@@ -26,7 +27,7 @@ class Notice(NamedTuple):
 class InboundWebhook:
     def __init__(self, config: SourceConfig, settings: Settings) -> None:
         assert config.webhook_secret_env is not None
-        self._config, self.settings = config, config.webhook
+        self._config, self.settings, self._only = config, config.webhook, Only(config.webhook.only)
         place = f"{settings.config_file}: sources.{config.name}.webhook_secret_env"
         secret = settings.secret(config.webhook_secret_env, place, partial(proof_for, config.webhook))
         self.proof = proof_for(config.webhook, secret)
@@ -34,20 +35,16 @@ class InboundWebhook:
     def read(self, headers: Headers, body: bytes) -> Notice:
         webhook, payload = self.settings, read_json(body)
         event = self._event(headers, payload)
-        if not _matches(event, webhook.events) or (webhook.only and not getter(webhook.only)(payload)):
+        type = self._type(event, payload)
+        deleted = self._is_deletion(event, type, payload)
+        if not (_matches(event, webhook.events) and self._only.passes(payload, deleted)):
             return Notice([])
         if not webhook.id:
             return Notice([], poll=True)
-        type, found = self._type(event, payload), getter(webhook.id)(payload)
+        found = getter(webhook.id)(payload)
         ids = [as_name(value) for value in (found if isinstance(found, list) else [found])]
         if len(ids) > MAX_RESOURCES:
             raise InvalidError(f"The webhook names more than the limit of {MAX_RESOURCES:,} resources.")
-        if webhook.deleted:
-            deleted = getter(webhook.deleted)(payload) not in NOT_DELETED
-        elif webhook.deleted_events is not None:
-            deleted = _matches(event, webhook.deleted_events)
-        else:
-            deleted = _deletes(event, type)
         changes = [Change(type, id, deleted=deleted) for id in ids if type and id is not None]
         if changes and len(changes) == len(ids):
             return Notice(changes)
@@ -61,6 +58,12 @@ class InboundWebhook:
         if not parts or "event" in webhook.model_fields_set:
             parts.append(getter(webhook.event)(payload))
         return ".".join(filter(None, (as_name(part, MAX_TYPE_BYTES) for part in parts)))
+
+    def _is_deletion(self, event: str, type: str, payload: Any) -> bool:
+        webhook = self.settings
+        if webhook.deleted:
+            return getter(webhook.deleted)(payload) not in NOT_DELETED
+        return _deletes(event, type) if webhook.deleted_events is None else _matches(event, webhook.deleted_events)
 
     def _type(self, event: str, payload: Any) -> str:
         config = self._config
