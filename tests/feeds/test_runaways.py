@@ -7,7 +7,7 @@ import pytest
 
 from refetch.feeds.timestamp import listing
 from refetch.store import baselines, sources
-from tests.support.catalog import AUTOMATIC, Catalog, is_listing, names
+from tests.support.catalog import AUTOMATIC, URL, Catalog, is_listing, names
 
 
 def at_most(catalog, requests):
@@ -107,6 +107,18 @@ async def test_a_link_is_stored_without_the_key_that_it_echoes_and_so_outlives_t
     await lite.start(poll=False)
     assert set(await catalog.run(5)) == set(names(5, "new"))
     assert catalog.statuses[401] == 0
+
+
+@pytest.mark.parametrize("ending", ["?api_key=s3cret/key%3d&v=2", "/0123456789abcdef-s3cret"])
+async def test_a_link_is_stored_without_a_secret_of_the_url_and_is_followed_with_it(lite, ending):
+    catalog, url = await interrupted(lite, url=URL + ending), httpx.URL(URL + ending)
+    stored = str([(await sources.get(lite.database, "main")).reading, await baselines.staged(lite.database, "main")])
+    assert "page=2" in stored and "s3cret" not in stored
+    catalog.before = lambda _: None
+    await lite.start(poll=False)
+    assert set(await catalog.run(5)) == set(names(5, "new"))
+    sent = {(request.url.path, request.url.params.get("api_key")) for _, request in catalog.asked}
+    assert sent == {(url.path, url.params.get("api_key"))}
 
 
 async def test_a_resync_is_not_lost_with_a_pass_that_ends_short(lite):

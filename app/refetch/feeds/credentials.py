@@ -4,21 +4,25 @@ import base64
 import copy
 import hashlib
 import json
+import re
 from collections.abc import Mapping
 from itertools import chain
 from typing import Any
-from urllib.parse import parse_qsl
+from urllib.parse import parse_qsl, quote, quote_plus, urlsplit
 
 import httpx
 
 from refetch.config.settings import Settings
 from refetch.config.source import SourceConfig
+from refetch.core.changes import digest
 from refetch.core.errors import SetupError
 from refetch.core.fields import check_header_value
 from refetch.core.redaction import redact, url_secrets
 from refetch.feeds.request import with_query
 
 _PASSING_SECRETS = 8  # only the last few tokens can still be echoed
+_SHORTEST_SECRET = 6
+_STAND_IN = re.compile(r"~url-[0-9a-f]{6}~")
 
 
 class Credentials:
@@ -26,6 +30,7 @@ class Credentials:
         self._name, self._settings = config.name, settings
         self.place = f"{settings.config_file}: sources.{config.name}"
         self._secrets, self._passing = url_secrets(config.endpoint), dict[str, list[str]]()
+        self._stand_ins = _stand_ins(config.endpoint)
         self._params = {name: self.read(variable, "params_env") for name, variable in config.params_env.items()}
         self._body = {path: self.read(variable, "body_env") for path, variable in config.body_env.items()}
         self.headers = httpx.Headers(config.fixed_headers)
@@ -71,15 +76,18 @@ class Credentials:
         return " ".join(self.redact(text[:16384]).split())[:300] or "empty"
 
     def in_url(self, url: str) -> str:
+        url = _STAND_IN.sub(lambda found: self._stand_ins.get(found[0], found[0]), url)
         present = httpx.URL(url).params if self._params else ()
         return with_query(url, (pair for pair in self._params.items() if pair[0] not in present))
 
     def out_of_url(self, url: str) -> str:
-        """A link, fit to be stored. What it echoes of `params_env` is put back when it is followed."""
-        base, _, query = url.partition("?")
-        pairs = query.split("&")
-        kept = [pair for pair in pairs if self._params.items().isdisjoint(parse_qsl(pair))]
-        return url if kept == pairs else f"{base}?{'&'.join(kept)}".removesuffix("?")
+        """A link, fit to be stored. What it echoes of `params_env` or of `url` is put back when it is followed."""
+        parts = urlsplit(url)
+        pairs = [pair for pair in parts.query.split("&") if self._params.items().isdisjoint(parse_qsl(pair))]
+        path, query = parts.path, "&".join(pairs)
+        for stand_in, secret in self._stand_ins.items():
+            path, query = path.replace(secret, stand_in), query.replace(secret, stand_in)
+        return parts._replace(path=path, query=query).geturl()
 
     def in_body(self, body: Mapping[str, Any]) -> Mapping[str, Any]:
         """After the placeholders, so that a secret is never taken for one."""
@@ -91,3 +99,15 @@ class Credentials:
                 inner = inner.setdefault(table, {})
             inner[key] = secret
         return whole
+
+
+def _stand_ins(url: str) -> dict[str, str]:
+    """A name for each way that a link may spell a secret of `url`, longest first. It is too short to give one away."""
+    spellings = {
+        spelling
+        for secret in url_secrets(url)
+        for quoted in (secret, quote(secret), quote(secret, safe=""), quote_plus(secret))
+        for spelling in (quoted, re.sub("%..", lambda escape: escape[0].lower(), quoted))
+        if len(secret) >= _SHORTEST_SECRET
+    }
+    return {f"~url-{digest(text)[:6]}~": text for text in sorted(spellings, key=lambda text: (-len(text), text))}
