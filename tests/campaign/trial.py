@@ -18,6 +18,8 @@ _HOLD_SECONDS = 5  # the longest that the relay may keep a change back
 # Far more than any draw needs. A relay that takes longer has stalled.
 _PATIENCE_POLLS = 500
 _MOST_REQUESTS = 20_000
+_FAULTS_A_REQUEST = 0.12
+_FREEZE_SECONDS = (0.5, 3, 11)
 
 
 class StalledError(Exception):
@@ -26,7 +28,8 @@ class StalledError(Exception):
 
 class Trial:
     def __init__(self, rig, seed, patience):
-        self.rig, self.clock, self.draw = rig, rig.clock, draw(seed)
+        # Some have the short overlaps and histories of a real campaign, which a freeze can outlast.
+        self.rig, self.clock, self.draw = rig, rig.clock, draw(seed, real_time=seed % 5 == 3)
         self._random, self._patience = random.Random(f"trial {seed}"), patience
         if self.draw.clocks_go_back:
             self.clock.advance(NEW_YORK_GOES_BACK - self.draw.skew - self._random.uniform(5, 150) - self.clock())
@@ -36,6 +39,7 @@ class Trial:
         self.upstream = Unkind("main", self.draw, self.clock, self.checker)
         self._due = {}  # when each worker wants to run
         self._crash_in = None  # requests
+        self._faulty = False
         self._crashed = asyncio.Event()
         self._source, self._deliver_until = {}, None
         rig.transport, rig.subscriber.hook = httpx.MockTransport(self._answer), self._receive
@@ -50,7 +54,7 @@ class Trial:
             while self.clock() < self.began + min(self.draw.history, 300):
                 await self._work()
         episodes = [self._steady, self._bulk_edit, self._relay_down, self._upstream_down, self._crash]
-        for episode in self._random.sample(episodes, 3):
+        for episode in *self._random.sample(episodes, 3), self._faults:
             self.upstream.note(f"== {episode.__name__.strip('_')}")
             self.upstream.busy = True
             await episode()
@@ -89,6 +93,22 @@ class Trial:
         self._crash_in = self._random.randint(2, 8)
         if self.draw.baselines and self._random.random() < 0.5:
             await self.rig.call("POST", "/v1/sources/main/baseline")
+
+    async def _faults(self):
+        """One on top of another, at any request, and so also while the relay recovers from the last."""
+        self._faulty = True
+        for _ in range(2):
+            self.upstream.collection.burst()
+            await self._steady()
+        self._faulty = False
+
+    def _freeze(self):
+        self.upstream.note("-- freeze")
+        seconds = self._random.choice(_FREEZE_SECONDS)
+        for _ in range(4):
+            self._write(self._random.randint(0, 2))
+            self.clock.advance(seconds / 4)
+        self.upstream.obstacles.review()
 
     def _outage(self):
         return self.draw.overlap * self._random.uniform(1.5, 3) + self._random.choice([0, 0, 200])
@@ -202,7 +222,20 @@ class Trial:
 
     async def _answer(self, request):
         self.clock.advance(_LATENCY)
+        fault = None
+        if self._faulty and self._random.random() < _FAULTS_A_REQUEST:
+            fault = self._random.choice(["freeze before", "freeze after", "kill", "reset", "garbage"])
+        if fault == "freeze before":
+            self._freeze()
         status, headers, body = self.upstream.answer(str(request.url))
+        if fault in ("freeze after", "kill"):  # the next relay takes time to start
+            self._freeze()
+        if fault == "kill":
+            self._crash_in = 1
+        elif fault == "reset":
+            raise httpx.ReadError("connection reset")
+        elif fault == "garbage":
+            status, body = 200, body[: len(body) // 2]
         self.clock.advance(_LATENCY if self._random.random() < 0.97 else 2)
         if self._crash_in is not None:
             self._crash_in -= 1

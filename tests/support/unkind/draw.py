@@ -116,6 +116,9 @@ def draw(seed, real_time=False):
         history += 0 if times["has_date"] else max(times["skew"], 0)  # or it would refuse the reader's present
     volatile = random.random() < 0.3
     capped = random.random() < 0.2 and not times["clocks_go_back"]
+    if real_time and not times["has_date"] and (capped or paging["ties"] == "shuffled"):
+        # Records stay in the overlap until our clock has passed them, and so does whatever they make unreadable.
+        times["skew"] = min(times["skew"], 3.3)
     # With no Date, a reset that is stated as a time on a fast clock asks for a long wait, and the relay must obey.
     quotas = [
         "429",

@@ -1,6 +1,6 @@
 """When an upstream leaves no other way than a resync. It is judged by the records, not by what the relay asked for."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections import Counter
 
 from tests.support.unkind.times import cut
@@ -14,11 +14,14 @@ class Obstacles:
         self._source, self._draw, self._clock, self._checker = source, draw, clock, checker
         self._collection = collection
         self._began = clock()
+        self._claims = [(self._began, self._began)]  # each `fresh_as_of`, and when it had been made at the latest
         self._split = {}  # each tie that a page has ended in: the different sets of records that it held then
 
-    def asked(self):
-        """The log may have dropped events that were never read."""
+    def review(self):
+        """Call as time passes, and at least at each request. The log may have dropped events that were never read."""
         draw = self._draw
+        if self._fresh_as_of() > self._claims[-1][0]:
+            self._claims.append((self._fresh_as_of(), self._clock()))
         # With no Date, a reader can't tell a clock that runs ahead from records that are dated ahead.
         doubt = draw.overlap + _ROUNDING_SECONDS + (0 if draw.has_date else max(draw.skew, 0))
         if draw.history and self._clock() - self._fresh_as_of() + doubt > draw.history:
@@ -46,12 +49,14 @@ class Obstacles:
         return draw.ties == "shuffled" and not draw.declared and has_ties and len(rows) > draw.page_size
 
     def _exceeds_cap(self, rows):
-        draw = self._draw
+        draw, cap = self._draw, self._draw.cap
+        if draw.says_more == "until empty" and draw.cursor == "page":
+            cap -= draw.page_size - 1  # the empty page that shows the end begins a whole page on
         if not draw.declared:
-            return len(rows) >= draw.cap
+            return len(rows) >= cap
         # Nobody has said whether `since` is inclusive, so a request for a time must take in the one before it.
         sizes, step = Counter(cut(row.stamp, draw.filter_digits) for row in rows), 10 ** (6 - draw.filter_digits)
-        return any(size + sizes[stamp - step] >= draw.cap for stamp, size in sizes.items())
+        return any(size + sizes[stamp - step] >= cap for stamp, size in sizes.items())
 
     def _fresh_as_of(self):
         return max(self._checker.claimed[self._source], self._began)
@@ -59,10 +64,14 @@ class Obstacles:
     def _floor(self):
         """The oldest stamp that a write may have if it has shown up since the last `fresh_as_of`."""
         draw, fresh, newest = self._draw, self._fresh_as_of(), self._collection.newest
+        written_at, known = newest[bisect_right(newest, (fresh, float("inf"))) - 1]
         if draw.has_date:
-            known = fresh + draw.skew
+            # Records may be stamped by another clock than the header's. Theirs is known to run on from when the
+            # newest was read, which was before any claim that covers it.
+            _, read_by = self._claims[bisect_left(self._claims, (written_at,))]
+            known = min(fresh + draw.skew, known + max(fresh - read_by, 0))
         else:  # only its records tell the upstream's time, and only as far as our own clock bears them out
-            known = min(fresh, newest[bisect_right(newest, (fresh, float("inf"))) - 1][1])
+            known = min(fresh, known)
         repeated = 3600 if draw.clocks_go_back else 0
         return self._collection.times.stamp(max(known - draw.overlap - _ROUNDING_SECONDS - repeated, 0))
 

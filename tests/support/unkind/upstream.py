@@ -53,11 +53,11 @@ class Unkind:
         headers, served, unread = {"Content-Type": "application/json"}, [], []
         if self.draw.has_date:
             headers["Date"] = formatdate(self.collection.now(), usegmt=True)
+        self.obstacles.review()
         try:
             if self._clock() < self.down_until:
                 raise RefusalError(503, "down")
             self._spend_quota(headers)
-            self.obstacles.asked()
             served, unread, before = self._page(query)
             body = {"data": [self._record(row) for row in served]}
             self._tell_of_more(parts, query, served, unread, before, headers, body)
