@@ -11,7 +11,7 @@ import pytest
 from refetch.core.errors import SetupError
 from tests.support.docs import ROOT, code_blocks
 from tests.support.redis import RedisServer
-from tests.support.rig import NEKTIR, NO_BASELINE
+from tests.support.rig import LISTING, NEKTIR, NO_BASELINE
 from tests.support.servers import free_port, require
 from tests.support.subscriber import SECRET
 
@@ -84,12 +84,13 @@ async def test_a_former_key_is_unlinked_too(lite, servers):
 @pytest.mark.parametrize(
     ("template", "filters", "gone", "kept"),
     [
-        ("s:{type}:{id}", {}, ["s:a:1", "s:a:1:2", "s:é:\n"], ["s:a", "s::1", "s:a:", "xs:a:1", b"s:a:\xff", "s:a:\0"]),
+        ("s:{type}:{id}", {}, ["s:product:1", "s:store:1:2", "s:store:é\n"], ["s:session:9", "s::1", "xs:store:1"]),
+        ("s:{type}:{id}", {}, ["s:store:1"], ["s:store", "s:store:", b"s:store:\xff", "s:store:\0"]),
         ("[a]*?\\:{id}", {}, ["[a]*?\\:1"], ["axy:1", "[a]xy\\:1", "[a]*?:1"]),
         ("s:{source}:{id}", {}, ["s:main:1"], ["s:main2:1", "s:other:1"]),
         ("s:{type}:{id}", {"resource_types": ["a*"]}, ["s:a*:1"], ["s:ab:1"]),
         ("s:{type}:{id}", {"resource_types": ["a", "b"]}, ["s:a:1", "s:b:1"], ["s:session:1", "s:session:a:1"]),
-        ("s:{type}:{id}", {"resource_ids": ["1", "2"]}, ["s:a:1", "s:b:2"], ["s:a:3", "s:a:11"]),
+        ("s:{type}:{id}", {"resource_ids": ["1", "2"]}, ["s:product:1", "s:store:2"], ["s:store:3", "s:store:11"]),
         ("s:{key}:page", {"resource_keys": ["x", "y"]}, ["s:x:page"], ["s:z:page", "s:x:page:2"]),
         ("front-page", {}, ["front-page"], ["front-page:2"]),
     ],
@@ -102,6 +103,26 @@ async def test_a_resync_unlinks_only_keys_that_a_template_could_make(lite, serve
     await resync(lite)
     await lite.deliver()
     assert (client.exists(*gone), client.exists(*kept)) == (0, len(kept))
+
+
+@slow
+@pytest.mark.parametrize("typed", [False, True])
+async def test_a_resync_needs_a_list_of_types_only_where_records_name_their_own(lite, servers, typed):
+    server, also = servers(), [{"type": "account", "id": "accountId"}]
+    await lite.start(LISTING | NO_BASELINE | {"also": also, "fields": {"type": "kind"} if typed else {}})
+    await subscribe(lite, server.url)
+    fill(client := server.client(), "shop:customer:1", "shop:account:1", "shop:session:9")
+    await resync(lite)
+    await lite.deliver()
+    if typed:
+        assert ("resource_types = [" in (await lite.subscription())["last_error"], client.dbsize()) == (True, 3)
+        await lite.call("PATCH", "/v1/subscriptions/sub", {"resource_types": ["customer", "account"]})
+        await lite.news(after=5)
+    assert held(client) == {"shop:session:9"}
+
+    fill(client, "shop:customer:1")  # by a fetch that was in flight
+    await lite.news(after=61)
+    assert held(client) == {"shop:session:9"}
 
 
 @pytest.fixture
@@ -199,13 +220,13 @@ async def test_the_documented_user_and_table_are_enough(lite, servers):
     await lite.start(sources={"catalog": NEKTIR | NO_BASELINE}, **tomllib.loads(table))
     await lite.deliver()  # the resync with which a new source starts
     assert (await lite.act("test", id="shop-redis"))["error"] is None
-    fill(client := server.client(db=2), "shop:product:1", "shop:product:2", "session:1")
+    fill(client := server.client(db=2), "shop:product:1", "shop:product:2", "shop:session:9")
     await lite.invalidate("1", source="catalog")
     await lite.deliver()
-    assert held(client) == {"shop:product:2", "session:1"}
+    assert held(client) == {"shop:product:2", "shop:session:9"}
     await resync(lite, "catalog")
     await lite.deliver()
-    assert held(client) == {"session:1"}
+    assert held(client) == {"shop:session:9"}
 
     for less in "-scan", "+scan -unlink", "+unlink resetkeys":
         admin.execute_command("ACL", "SETUSER", "refetch", *less.split())

@@ -194,7 +194,7 @@ async def _deliver(subscription: Subscription, key: str, body: Body, egress: Egr
         link = await _connect(spec, egress)
     try:
         if body.type == "source.resync":
-            answer = await _resync(link, subscription, key, data["source"])
+            answer = await _resync(link, subscription, key, data["source"], data.get("resource_types"))
         else:
             answer = _unlinked(await link.unlink(_keys(spec, data["source"], data.get("resources", ()))))
     except BaseException:
@@ -215,11 +215,19 @@ def _keys(spec: Spec, source: str, resources: Sequence[Mapping[str, Any]]) -> li
     return [key for key in made if key is not None]
 
 
-async def _resync(link: _Link, subscription: Subscription, message: str, source: str) -> Answer:
+async def _resync(
+    link: _Link, subscription: Subscription, message: str, source: str, known_types: list[str] | None
+) -> Answer:
     if link.scan is None or link.scan.message != message:
         types, ids, keys = subscription.shape.filter
-        choices = {"source": [source], "type": types, "id": ids, "key": keys}
-        link.scan = _Scan(message, [KeySpace(template, choices) for template in _templates(subscription.spec)])
+        choices = {"source": [source], "type": types or known_types, "id": ids, "key": keys}
+        templates = _templates(subscription.spec)
+        if choices["type"] is None and any("type" in template.names for template in templates):
+            return Answer(
+                f'the types of "{source}" are not known, so a resync can\'t tell its keys from others that fit '
+                '{type}. List them in this subscription, as in resource_types = ["product", "brand"]'
+            )
+        link.scan = _Scan(message, [KeySpace(template, choices) for template in templates])
     scan, deadline = link.scan, time.monotonic() + SCAN_SECONDS
     while scan.left:
         space = scan.left[-1]
