@@ -150,6 +150,9 @@ class Trial:
         return is_taken()
 
     async def _listen_to_silence(self, listed):
+        if linger := self.upstream.obstacles.linger:
+            self.clock.advance(linger)
+            await self._settle()
         if self.draw.volatile and not self.draw.ignored:  # it takes a few reads to learn which field to ignore
             for _ in range(4):
                 await self._settle()

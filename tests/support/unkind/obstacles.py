@@ -15,6 +15,7 @@ class Obstacles:
         self._collection = collection
         self._began = clock()
         self._claims = [(self._began, self._began)]  # each `fresh_as_of`, and when it had been made at the latest
+        self.linger = 0  # seconds after the last write in which what was unreadable may still be in the overlap
         self._split = {}  # each tie that a page has ended in: the different sets of records that it held then
 
     def review(self):
@@ -76,4 +77,6 @@ class Obstacles:
         return self._collection.times.stamp(max(known - draw.overlap - _ROUNDING_SECONDS - repeated, 0))
 
     def _allow(self, reason):
+        if reason == "incomplete_read":
+            self.linger = self._draw.overlap + 2 * _ROUNDING_SECONDS
         self._checker.allow(self._source, reason, self._clock())
