@@ -158,6 +158,7 @@ async def test_an_outage_within_an_empty_logs_history_is_no_resync(lite):
     await catalog.follow(history_seconds=100, overlap_seconds=5, poll_seconds=10)
     await catalog.run(20)
     await catalog.skip(80)
+    assert await catalog.run(5) == []
     catalog.put("a")
     assert await catalog.run(10) == ["a"]
 
