@@ -26,7 +26,7 @@ _TOKEN = re.compile(r"[!-~][ -~]*")
 _ISSUED = re.compile(r"""(\w(?:_token|Token)\\?["']?\s*[:=>]\s*\\?["']?)[^"'&<\s]+""")
 
 
-class Answer(NamedTuple):
+class Grant(NamedTuple):
     """A reply that is of no use for requests may still have replaced the refresh token."""
 
     access_token: str | FeedError
@@ -44,7 +44,7 @@ class TokenEndpoint:
         issuer = read_key(oauth, credentials).issuer if oauth.has_key else None
         self.account = (issuer or self._id, oauth.scope, self._params, *filter(None, [oauth.subject]))
 
-    async def ask(self, refresh_token: str | None = None) -> Answer:
+    async def ask(self, refresh_token: str | None = None) -> Grant:
         response, body = await self._exchange(self._request(refresh_token))
         try:
             reply = json.loads(body)
@@ -54,7 +54,7 @@ class TokenEndpoint:
         access, refresh = _token(reply.get("access_token")), _token(reply.get("refresh_token"))
         lifetime = str(reply.get("expires_in"))
         seconds = 0.9 * float(lifetime) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", lifetime) else 0
-        return Answer(access or self._refusal(response, body), seconds or math.inf, refresh)
+        return Grant(access or self._refusal(response, body), seconds or math.inf, refresh)
 
     def _request(self, refresh_token: str | None) -> httpx.Request:
         oauth, grant = self._oauth, self._oauth.grant_type

@@ -13,14 +13,14 @@ from refetch.core.times import TimeStyle, to_nanoseconds
 from refetch.feeds.errors import FeedError
 from refetch.feeds.pages import Pages, as_token, describe
 from refetch.feeds.token.landmarks import Landmarks, count
-from refetch.feeds.token.stream import Message, read_stream
+from refetch.feeds.token.stream import StreamMessage, read_stream
 from refetch.feeds.token.window import Events, Refusal, Window, position_query, refusal
 from refetch.feeds.upstream import Upstream
 
 _PATIENCE_SECONDS = 30.0  # for a poll in which no message has a checkpoint
 
 
-class Follower:
+class StreamFollower:
     def __init__(self, config: TokenConfig, upstream: Upstream) -> None:
         self._config, self._upstream = config, upstream
         self._pages, self._events = Pages(config, upstream), Events(config)
@@ -34,7 +34,7 @@ class Follower:
             return
         done = False
 
-        def is_done(last: Message | None, items: list[Any]) -> bool:
+        def is_done(last: StreamMessage | None, items: list[Any]) -> bool:
             nonlocal done
             done = last is None or self._is_recent(last, items, window, head)
             return done
@@ -51,7 +51,7 @@ class Follower:
         yield window.end(self._config)
 
     async def connect(
-        self, window: Window, lane: Lane, is_done: Callable[[Message | None, list[Any]], bool] | None = None
+        self, window: Window, lane: Lane, is_done: Callable[[StreamMessage | None, list[Any]], bool] | None = None
     ) -> AsyncIterator[Step | Refusal]:
         """One connection. `is_done` gets the last message of each piece and the items, or None for a pause."""
         config = self._config
@@ -83,7 +83,7 @@ class Follower:
                         "Check `fields.checkpoint`. A stream that is often silent needs a `start_request`"
                     )
 
-    def _take(self, message: Message, window: Window) -> list[Any]:
+    def _take(self, message: StreamMessage, window: Window) -> list[Any]:
         fields, reply = self._config.fields, message.reply
         if reply.error is not None:
             raise reply.error
@@ -99,11 +99,11 @@ class Follower:
         window.checkpoint = checkpoint or window.checkpoint
         return list(items or ())
 
-    def _checkpoint(self, message: Message) -> str | None:
+    def _checkpoint(self, message: StreamMessage) -> str | None:
         path = self._config.fields.checkpoint
         return self._landmarks.checkpoint(message.reply, path) if path else as_token(message.id, "id")
 
-    def _is_recent(self, last: Message, items: list[Any], window: Window, head: int | None) -> bool:
+    def _is_recent(self, last: StreamMessage, items: list[Any], window: Window, head: int | None) -> bool:
         if self._pages.has_more(last.reply):
             return False
         if head is not None:

@@ -10,7 +10,7 @@ from refetch.core.source import Step
 from refetch.feeds.errors import FeedError
 from refetch.feeds.pages import Pages, Trail, describe
 from refetch.feeds.reply import Reply
-from refetch.feeds.token.follower import Follower
+from refetch.feeds.token.follower import StreamFollower
 from refetch.feeds.token.landmarks import Landmarks, count
 from refetch.feeds.token.window import Events, Refusal, Window, position_query, refusal
 from refetch.feeds.upstream import Upstream
@@ -23,7 +23,7 @@ class Reader:
     def __init__(self, config: TokenConfig, upstream: Upstream) -> None:
         self._config, self._upstream = config, upstream
         self._pages, self._events = Pages(config, upstream), Events(config)
-        self._landmarks, self._follower = Landmarks(config, upstream), Follower(config, upstream)
+        self._landmarks, self._follower = Landmarks(config, upstream), StreamFollower(config, upstream)
 
     async def read(self, window: Window) -> AsyncIterator[Step]:
         """Recovers on the way where the upstream refuses a token."""

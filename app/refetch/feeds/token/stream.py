@@ -20,14 +20,14 @@ from refetch.loops import cancel
 _LONGEST_SECONDS = 3600.0  # of waiting on one connection. A reader normally leaves long before
 
 
-class Message(NamedTuple):
+class StreamMessage(NamedTuple):
     reply: Reply
     id: str | None = None
 
 
 async def read_stream(
     upstream: Upstream, stream: Stream, request: Request, lane: Lane
-) -> AsyncGenerator[list[Message]]:
+) -> AsyncGenerator[list[StreamMessage]]:
     """Yields the messages of each piece, and an empty list whenever `quiet_seconds` pass without one.
 
     An error comes by itself, after the messages before it, and is the last.
@@ -36,7 +36,7 @@ async def read_stream(
     request = request._replace(headers={**accept, **request.headers})
     async with upstream.download(request, Limits("the stream", PAGE_SECONDS, 0), lane) as opening:
         if opening.error is not None:
-            yield [Message(opening)]
+            yield [StreamMessage(opening)]
             return
         framer, response = Framer(stream.format), opening.response
         type = response.headers.get("content-type", "").partition(";")[0].strip().lower()
@@ -69,11 +69,11 @@ async def read_stream(
                 frames = framer.feed(piece)
                 if frames or framer.is_inside_message:  # a keep-alive is silence too
                     silent_for = 0.0
-                messages = [Message(upstream.parse(response, frame.data), frame.id) for frame in frames]
+                messages = [StreamMessage(upstream.parse(response, frame.data), frame.id) for frame in frames]
                 if good := list(takewhile(lambda message: message.reply.error is None, messages)):
                     yield good
                 if len(good) < len(messages):
-                    yield [Message(upstream.heed(messages[len(good)].reply))]
+                    yield [StreamMessage(upstream.heed(messages[len(good)].reply))]
                     return
         finally:
             await cancel(coming)
