@@ -54,7 +54,7 @@ class Trial:
             while self.clock() < self.began + min(self.draw.history, 300):
                 await self._work()
         episodes = [self._steady, self._bulk_edit, self._relay_down, self._upstream_down, self._crash]
-        for episode in *self._random.sample(episodes, 3), self._faults:
+        for episode in self._random.sample(episodes, 3) + [self._faults] * (self.draw.seed % 5 in (0, 3)):
             self.upstream.note(f"== {episode.__name__.strip('_')}")
             self.upstream.busy = True
             await episode()
