@@ -18,6 +18,7 @@ from tests.support.unkind.draw import draw
 from tests.support.unkind.upstream import Unkind
 
 _PATIENCE_SECONDS = 1200  # on a crowded machine, a listing of twenty pages has taken five minutes
+_HURRY_AFTER_SECONDS = 300
 _TICK_SECONDS = 0.1
 _PAGES_A_SECOND = 0.3
 _BURSTS_A_SECOND = 0.07
@@ -98,6 +99,13 @@ class Casts:
             self._checks.pop(upstream).result()
             await self._relays[0].call("DELETE", f"/v1/subscriptions/{upstream.source}")
 
+    async def keep_time(self):
+        """A frozen relay asks nothing while a log's history runs out, and may send its resync before it asks again."""
+        while True:
+            await asyncio.sleep(_TICK_SECONDS)
+            for upstream in *self.quiet, *self.busy:
+                upstream.obstacles.review()
+
     async def watch(self):
         while True:
             await asyncio.sleep(0.5)
@@ -118,6 +126,9 @@ class Casts:
                 checker.baseline_point(source)
             # How many reads it takes to learn of a volatile field is left to the virtual clock.
             if draw.ignored or not draw.volatile:
+                if linger := upstream.obstacles.linger:
+                    await asyncio.sleep(linger)
+                    await self._settle(upstream)
                 checker.silent[source] = listed or not draw.baselines
                 await asyncio.sleep(draw.overlap)
                 await self._settle(upstream)
@@ -127,6 +138,8 @@ class Casts:
 
     async def _settle(self, upstream):
         async def is_fresh():
+            if time.time() > now + _HURRY_AFTER_SECONDS:  # a dear pass waits for hundreds of polls
+                await self._post(upstream, "poll")
             return self._checker.claimed[upstream.source] > now
 
         upstream.note("== settle")

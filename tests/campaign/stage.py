@@ -153,6 +153,7 @@ async def open_stage(folder, database, seed, *, cast=0, sabotage=None, poll_seco
                 await stage.relays[0].call("POST", "/v1/subscriptions", {**fields, "url": hooks[subscriber.id]})
         if cast:
             stack.callback(asyncio.create_task(stage.casts.watch()).cancel)
+            stack.callback(asyncio.create_task(stage.casts.keep_time()).cancel)
             stack.callback(stage.casts.close)
             await stage.casts.subscribe()
         yield stage

@@ -117,4 +117,16 @@ class SourceConfig(Connection, Layout, Presentation):
         path = dict(parse_qsl(urlsplit(self.url).query)).get(self.path_param)
         url = f"{without_query(self.url)}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
         templates = {type: text.replace("{url}", url) for type, text in self.refetch_url.items()}
-        return {"refetch_url": templates, "refetch_batch": self.refetch_batch, "lists": self.lists}
+        shown = {"refetch_url": templates, "refetch_batch": self.refetch_batch, "lists": self.lists}
+        return shown | {"resource_types": self.resource_types}
+
+    @property
+    def resource_types(self) -> list[str] | None:
+        """None where each record names its own, and no export lists them."""
+        if not self.fields.type:
+            own = [self.resource_type]
+        elif self.baseline.export is not None:
+            own = [file.type for file in self.baseline.export.files.values()]
+        else:
+            return None
+        return sorted({*own, *(also.type for also in self.also)})

@@ -10,7 +10,7 @@ from urllib.parse import quote
 import orjson
 
 from refetch.core.source import Reason, Source
-from refetch.core.subscription import Filter, Purge
+from refetch.core.subscription import Filter, Purge, Shape
 from refetch.core.tags import tag
 from refetch.core.times import rfc3339
 
@@ -73,9 +73,17 @@ def invalidation(
     return _body("resources.invalidated", now, data, len(rows))
 
 
-def resync(source: str, reason: Reason, tags: bool, now: float, repeat: bool = False) -> Body:
+def resync(
+    source: str, reason: Reason, tags: bool, now: float, repeat: bool = False, types: Sequence[str] | None = None
+) -> Body:
     data = {"source": source, "reason": reason, **({"repeat": True} if repeat else {})}
+    data |= {"resource_types": types} if types else {}
     return _body("source.resync", now, {**data, "tags": [tag(source)]} if tags else data)
+
+
+def resync_for(source: Source, reason: Reason, shape: Shape, now: float, repeat: bool = False) -> Body:
+    types = source.presentation.get("resource_types") if shape.types else None
+    return resync(source.name, reason, shape.tags, now, repeat, types)
 
 
 def heartbeat(source: str, fresh_as_of: float | None, now: float) -> Body:

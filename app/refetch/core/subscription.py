@@ -142,6 +142,7 @@ class Shape(NamedTuple):
     max_batch: int
     tags: bool
     purge: Purge | None
+    types: bool  # a resync lists the source's resource types
 
 
 class Manner(NamedTuple):
@@ -158,7 +159,8 @@ class Manner(NamedTuple):
         """A cache that `purges` can store an old copy just after, so it gets each announcement twice."""
         default = _REPEAT_SECONDS if purges else 0.0
         repeat_seconds = default if spec.repeat_after_seconds is None else spec.repeat_after_seconds
-        return cls(handover, Shape(Filter.of(spec), spec.max_batch, spec.tags or tags, purge), repeat_seconds)
+        shape = Shape(Filter.of(spec), spec.max_batch, spec.tags or tags, purge, spec.redis is not None)
+        return cls(handover, shape, repeat_seconds)
 
 
 @dataclass(frozen=True)

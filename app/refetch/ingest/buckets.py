@@ -23,15 +23,19 @@ def pack(bucket: Bucket) -> bytes:
 
 
 class StoredBuckets:
-    def __init__(self, database: Database, generation: str) -> None:
+    def __init__(self, database: Database, generation: str, at_once: int = 1) -> None:
+        """Reading in order, fetch several `at_once`. On a busy relay, a query for each takes minutes."""
         self._database, self.generation = database, generation
         self._filled: set[int] | None = None
+        self._at_once, self._ahead = at_once, dict[int, bytes]()
 
     async def read(self, number: int) -> Bucket:
         if self._filled is None:
             self._filled = await baselines.chunk_numbers(self._database, self.generation, CHUNKS)
         if number not in self._filled:
             return {}
-        packed = await baselines.read_chunk(self._database, self.generation, CHUNKS, number)
-        assert packed is not None  # the active generation and the one before it are never removed
+        if number not in self._ahead:
+            numbers = range(number, number + self._at_once)
+            self._ahead = await baselines.read_chunks(self._database, self.generation, CHUNKS, numbers)
+        packed = self._ahead.pop(number)  # the active generation and the one before it are never removed
         return {(type, id): (key, content) for type, id, key, content in orjson.loads(zlib.decompress(packed))}

@@ -38,7 +38,7 @@ class Reconciler:
         self._database, self._feed, self._lease, self._clock = database, feed, lease, clock
         self._staging, self._head, self._file = staging, staging.baseline.head, file
         self._old_head = old.head if old else 0
-        self._old = old and StoredBuckets(database, old.generation)
+        self._old = old and StoredBuckets(database, old.generation, at_once=32)
         self._pacer = Pacer()
         self._resources = self._announced = self._drift = 0
 

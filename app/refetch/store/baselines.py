@@ -118,6 +118,13 @@ async def read_chunk(database: Database, generation: str, name: str, number: int
     return (await database.read(_CHUNK, {"generation": generation, "name": name, "number": number})).scalar()
 
 
+async def read_chunks(database: Database, generation: str, name: str, numbers: range) -> dict[int, bytes]:
+    query = select(chunks.c.number, chunks.c.data).where(
+        chunks.c.generation == generation, chunks.c.name == name, chunks.c.number.between(numbers[0], numbers[-1])
+    )
+    return {row.number: row.data for row in await database.read(query)}
+
+
 _SLICE = _CHUNK.with_only_columns(
     func.substr(chunks.c.data, bindparam("first", type_=Integer), bindparam("size", type_=Integer), type_=LargeBinary)
 )
