@@ -1,63 +1,55 @@
-"""Ways out under the address policy: HTTP, directly or through REFETCH_CALLBACK_PROXY, and plain sockets."""
+"""Ways out under the address policy: HTTP, directly or through REFETCH_CALLBACK_PROXY, and plain sockets.
+
+What can't be done raises an OSError whose `strerror` is fit to be shown.
+"""
 
 import asyncio
 import copy
 import os
 import socket
 import ssl
-from collections.abc import Mapping, Sequence
-from functools import cached_property, lru_cache
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from http.client import responses
+from ipaddress import ip_address
 
+import aiohappyeyeballs
 import aiohttp
 from aiohttp.abc import AbstractResolver
-from yarl import URL
 
 from refetch.clock import Clock
 from refetch.core.addresses import Network
 from refetch.core.errors import InvalidError
 from refetch.core.redaction import url_secrets
+from refetch.loops import cancel
+from refetch.targets.connection import Connection, Pool
 from refetch.targets.idle import IdleConnections
 from refetch.targets.policy import AddressPolicy, AddressRefusedError
+from refetch.targets.response import Response
+from refetch.targets.route import Origin, Route, route_to
 
-MAX_HEADER_BYTES = 64 * 1024
-MAX_HEADERS = 256
-_DIAL_SECONDS = 5.0  # for each address, so that a silent one leaves time for the next
+_NEXT_ADDRESS_SECONDS = 0.25  # RFC 8305: an address that is silent for this long is raced by the next
+_LOOKUP_KEPT_SECONDS = 10
 
 
 class Egress:
-    """Uses aiohttp directly: httpx, even over aiohttp's transport, costs several times as much per request."""
+    """Speaks HTTP/1.1 itself. A general client costs more for each request than all the rest of a callback."""
 
     def __init__(
         self, allowed: Sequence[Network], proxy: str | None, clock: Clock, resolver: AbstractResolver | None = None
     ) -> None:
         # c-ares, because names that hang would use up the threads that `getaddrinfo` runs in.
         self._resolver = resolver or aiohttp.AsyncResolver()
-        self.policy, self._proxied = AddressPolicy(allowed, self._resolver, clock), proxy is not None
+        self.policy, self._proxy = AddressPolicy(allowed, self._resolver, clock), route_to(proxy) if proxy else None
         self.credentials = url_secrets(proxy) if proxy else []  # a proxy's error page may echo them
-        self.idle = IdleConnections()
-        connector = aiohttp.TCPConnector(
-            limit=0,  # a subscription has one request in flight, and a shared limit would let slow ones starve it
-            keepalive_timeout=4,  # below the common 5 s, after which a server may close as we send
-            resolver=self._resolver,
-            # With a proxy, it is all that is dialled. The operator chose it, so it may have any address.
-            socket_factory=None if proxy else self.policy.open_socket,
-        )
-        self._session = aiohttp.ClientSession(
-            connector=connector,
-            proxy=proxy,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(total=None),
-            auto_decompress=False,
-            skip_auto_headers=("Accept-Encoding",),
-            headers={"User-Agent": "Refetch"},
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
-        )
+        self.idle, self._pool = IdleConnections(), Pool()
+        self._lookups: dict[str, asyncio.Task[list[str]]] = {}
 
     async def close(self) -> None:
+        self._pool.close()
         await self.idle.close()
-        await self._session.close()
+        await cancel(*self._lookups.values())
         await self._resolver.close()
 
     def allowing(self, networks: Sequence[Network]) -> "Egress":
@@ -70,82 +62,142 @@ class Egress:
     async def check_url(self, url: str) -> None:
         """For registration. A name that doesn't resolve yet is accepted, and checked whenever it is used."""
         try:
-            host = _parsed(url).raw_host or ""
+            host = route_to(url).origin.host
         except ValueError:
             raise InvalidError("url: is not a valid URL.") from None
-        refusal = self.policy.refusal_if_proxied if self._proxied else self.policy.refusal_if_direct
+        refusal = self.policy.refusal_if_proxied if self._proxy else self.policy.refusal_if_direct
         if problem := await refusal(host):
             raise InvalidError(f"url: {problem}.")
 
     async def check_dial(self, host: str) -> None:
         """As `check_url`, for a host that `dial` will be given."""
         try:
-            await self.policy.dialable(host, self._proxied)
+            await self.policy.dialable(host, self._proxy is not None)
         except AddressRefusedError as problem:
             raise InvalidError(f"url: {problem.strerror}.") from None
 
     async def dial(self, host: str, port: int) -> socket.socket:
-        """A socket to the very address that was checked, never through the proxy. Or an OSError that says why not."""
-        failure = f"the name {host} does not resolve"
-        for address in await self.policy.dialable(host, self._proxied):
-            try:
-                return await _connect(address, port)
-            except OSError as problem:
-                reason = os.strerror(problem.errno) if problem.errno else f"no answer within {_DIAL_SECONDS:g} s"
-                failure = f"can't connect to {host}:{port}: {reason}"
-        raise OSError(0, failure)
+        """Never through the proxy."""
+        addresses = await self.policy.dialable(host, self._proxy is not None)
+        return await _connect(host, port, addresses, self.policy.open_socket)
 
     @cached_property
     def tls(self) -> ssl.SSLContext:
         """For a dialled socket. Kept, since reading the system's certificates blocks."""
         return ssl.create_default_context()
 
+    @cached_property
+    def _https(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["http/1.1"])
+        return context
+
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], data: bytes | None
-    ) -> aiohttp.ClientResponse:
-        """The answer with its body unread. Redirects are not followed."""
-        target = _parsed(url)
-        if self._proxied and (problem := await self.policy.refusal_if_proxied(target.raw_host or "")):
+        self, method: str, url: str, headers: Mapping[str, str], data: bytes
+    ) -> tuple[Connection, Response]:
+        """The answer with its body unread. The caller must `release` the connection."""
+        route = route_to(url)
+        if self._proxy and (problem := await self.policy.refusal_if_proxied(route.origin.host)):
             raise AddressRefusedError(problem)
-        return await self._session.request(method, target, headers=headers, data=data, allow_redirects=False)
+        connection = self._pool.take(route.origin) or await self._open(route)
+        try:
+            return connection, await connection.ask(route.request(method, headers, data, self._proxy))
+        except BaseException:
+            connection.abort()
+            raise
 
-    def describe(self, problem: Exception) -> str:
-        """Why `request` failed. aiohttp's own texts can hold the whole URL."""
-        if isinstance(problem, AddressRefusedError):
-            return str(problem.strerror)
-        if isinstance(problem, aiohttp.ClientSSLError):
-            return f"TLS with {problem.host} failed: {problem.os_error}"
-        if isinstance(problem, aiohttp.ClientConnectorDNSError):
-            return f"{'REFETCH_CALLBACK_PROXY: ' if self._proxied else ''}the name {problem.host} does not resolve"
-        if isinstance(problem, aiohttp.ClientConnectorError):
-            inner = problem.os_error
-            reason = os.strerror(inner.errno) if inner.errno else inner.strerror or str(inner)
-            whose = "REFETCH_CALLBACK_PROXY: " if isinstance(problem, aiohttp.ClientProxyConnectionError) else ""
-            return f"{whose}can't connect to {problem.host}:{problem.port}: {reason}"
-        if isinstance(problem, aiohttp.ClientHttpProxyError):
-            return f"REFETCH_CALLBACK_PROXY: the proxy answered {problem.status} ({problem.message})"
-        if isinstance(problem, aiohttp.ClientResponseError):
-            if problem.message.startswith(("Got more than", "Too many headers")):  # aiohttp keeps only the text
-                return f"the answer's headers are past the limit of {MAX_HEADERS}, of 64 KiB each"
-            return "the answer is not valid HTTP"
-        if isinstance(problem, aiohttp.InvalidURL):
-            return "the URL is not valid; write an IP address in its usual form"
-        return f"the request failed: {problem or type(problem).__name__}"
+    def release(self, url: str, connection: Connection) -> None:
+        if connection.finish():
+            self._pool.keep(route_to(url).origin, connection)
+        else:
+            connection.abort()
+
+    async def _open(self, route: Route) -> Connection:
+        if self._proxy is None:
+            return await self._open_to(route.origin, self.policy.open_socket)
+        with _about_the_proxy():
+            connection = await self._open_to(self._proxy.origin, None)  # the operator's choice, so at any address
+        if not route.origin.tls:
+            return connection
+        try:
+            with _about_the_proxy():
+                status = (await connection.ask(route.tunnel_request(self._proxy))).status
+                if status != 200:
+                    raise OSError(0, f"the proxy answered {status} ({responses.get(status, 'unknown')})")
+            connection.finish()
+            with _handshake(route.origin) as name:
+                loop = asyncio.get_running_loop()
+                secured = await loop.start_tls(connection.transport, connection, self._https, server_hostname=name)
+                if secured is None:
+                    raise ConnectionResetError
+        except BaseException:
+            connection.abort()
+            raise
+        connection.connection_made(secured)
+        return connection
+
+    async def _open_to(self, origin: Origin, opener: aiohappyeyeballs.SocketFactoryType | None) -> Connection:
+        opened = await _connect(origin.host, origin.port, await self._addresses(origin.host), opener)
+        loop = asyncio.get_running_loop()
+        if not origin.tls:
+            return (await loop.create_connection(Connection, sock=opened))[1]
+        with _handshake(origin) as name:
+            return (await loop.create_connection(Connection, sock=opened, ssl=self._https, server_hostname=name))[1]
+
+    async def _addresses(self, host: str) -> list[str]:
+        """Subscribers on one host share a lookup."""
+        with suppress(ValueError):
+            return [str(ip_address(host))]
+        if host not in self._lookups:
+            self._lookups[host] = asyncio.create_task(self._look_up(host))
+        return await asyncio.shield(self._lookups[host])
+
+    async def _look_up(self, host: str) -> list[str]:
+        addresses = []
+        try:
+            with suppress(OSError, UnicodeError):
+                addresses = [found["host"] for found in await self._resolver.resolve(host, 0, socket.AF_UNSPEC)]
+            return addresses
+        finally:
+            if addresses:
+                asyncio.get_running_loop().call_later(_LOOKUP_KEPT_SECONDS, self._lookups.pop, host)
+            else:
+                del self._lookups[host]
 
 
-async def _connect(address: str, port: int) -> socket.socket:
-    opened = socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET)
+async def _connect(
+    host: str, port: int, addresses: Sequence[str], opener: aiohappyeyeballs.SocketFactoryType | None
+) -> socket.socket:
+    if not addresses:
+        raise OSError(0, f"the name {host} does not resolve")
+    choices = [
+        (socket.AF_INET6 if ":" in address else socket.AF_INET, socket.SOCK_STREAM, 0, "", (address, port))
+        for address in addresses
+    ]
     try:
-        opened.setblocking(False)
-        async with asyncio.timeout(_DIAL_SECONDS):
-            await asyncio.get_running_loop().sock_connect(opened, (address, port))
-    except BaseException:
-        opened.close()
+        return await aiohappyeyeballs.start_connection(
+            choices, happy_eyeballs_delay=_NEXT_ADDRESS_SECONDS, socket_factory=opener
+        )
+    except AddressRefusedError:
         raise
-    return opened
+    except OSError as problem:
+        reason = os.strerror(problem.errno) if problem.errno else problem.strerror or problem
+        raise OSError(0, f"can't connect to {host}:{port}: {reason}") from None
 
 
-@lru_cache(maxsize=4096)
-def _parsed(url: str) -> URL:
-    """ASCII goes out exactly as registered, since re-encoding would break a signed query string."""
-    return URL(url, encoded=url.isascii())
+@contextmanager
+def _handshake(origin: Origin) -> Iterator[str]:
+    """Yields the name that the certificate must have."""
+    try:
+        yield origin.host.rstrip(".")
+    except OSError as problem:
+        reason = str(problem) or "the server closed the connection"
+        raise OSError(0, f"TLS with {origin.host} failed: {reason}") from None
+
+
+@contextmanager
+def _about_the_proxy() -> Iterator[None]:
+    try:
+        yield
+    except OSError as problem:
+        raise OSError(0, f"REFETCH_CALLBACK_PROXY: {problem.strerror}") from None

@@ -2,15 +2,14 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import suppress
-
-import aiohttp
 
 from refetch.core.backoff import parse_retry_after
 from refetch.core.signing import signed_headers
 from refetch.core.subscription import Subscription
 from refetch.core.times import http_date
+from refetch.targets.connection import Connection
 from refetch.targets.egress import Egress
+from refetch.targets.response import Response
 from refetch.targets.target import Answer
 
 ANSWER_SECONDS = 15.0
@@ -24,7 +23,7 @@ _MEANINGS = {
     **dict.fromkeys(range(300, 400), ": redirects are not followed, so register the final URL"),
 }
 
-ReadOutcome = Callable[[aiohttp.ClientResponse], Awaitable[tuple[bytes, str | None]]]
+ReadOutcome = Callable[[Connection, Response], Awaitable[tuple[bytes, str | None]]]
 """For where a 2xx can still be a failure: reads the reply, and gives it with any error."""
 
 
@@ -38,41 +37,32 @@ async def exchange(
     key: str,
     method: str,
     headers: Mapping[str, str],
-    data: bytes | None,
+    data: bytes,
     now: float,
     read_outcome: ReadOutcome | None = None,
 ) -> Answer:
-    spec = subscription.spec
-    assert spec.url is not None
+    url, headers = subscription.spec.url, {**subscription.spec.headers, "Idempotency-Key": key, **headers}
+    assert url is not None
     try:
         async with asyncio.timeout(ANSWER_SECONDS):
-            response = await egress.request(method, spec.url, {**spec.headers, "Idempotency-Key": key, **headers}, data)
+            connection, response = await egress.request(method, url, headers, data)
     except TimeoutError:
         return Answer(f"no answer within {ANSWER_SECONDS:g} s")
-    except (aiohttp.ClientError, OSError, ValueError) as problem:
-        return Answer(egress.describe(problem))
+    except (OSError, ValueError) as problem:
+        return Answer(getattr(problem, "strerror", None) or f"the request failed: {problem}")
 
     status = response.status
-    async with response:
-        error = None if 200 <= status < 300 else f"answered {status}{_MEANINGS.get(status, '')}"
+    error = None if 200 <= status < 300 else f"answered {status}{_MEANINGS.get(status, '')}"
+    try:
         if error is None and read_outcome is not None:
-            reply, error = await read_outcome(response)
+            reply, error = await read_outcome(connection, response)
         else:
-            reply = await read_reply(response, REPLY_BYTES, REPLY_SECONDS)
+            reply = await connection.read(REPLY_BYTES, REPLY_SECONDS)
+    finally:
+        egress.release(url, connection)
     if error is None:
         return Answer(None, status, reply)
     # A date in `Retry-After` is by the subscriber's clock, which ours may be far from.
-    their_now = http_date(response.headers.get("Date", ""))
-    retry_after = parse_retry_after(response.headers.get("Retry-After"), their_now.timestamp() if their_now else now)
+    their_now = http_date(response.header("Date"))
+    retry_after = parse_retry_after(response.header("Retry-After"), their_now.timestamp() if their_now else now)
     return Answer(error, status, reply, retry_after)
-
-
-async def read_reply(response: aiohttp.ClientResponse, most: int, seconds: float) -> bytes:
-    if response.content.at_eof():
-        return b""
-    reply = bytearray()
-    with suppress(TimeoutError, aiohttp.ClientError, aiohttp.http.HttpProcessingError):
-        async with asyncio.timeout(seconds):
-            while len(reply) < most and not response.content.at_eof():
-                reply += await response.content.read(most - len(reply))
-    return bytes(reply)

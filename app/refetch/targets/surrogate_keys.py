@@ -3,13 +3,14 @@
 import json
 from contextlib import suppress
 
-import aiohttp
 import orjson
 
 from refetch.core.messages import Body
 from refetch.core.subscription import Manner, Spec, Subscription
 from refetch.targets import http
+from refetch.targets.connection import Connection
 from refetch.targets.egress import Egress
+from refetch.targets.response import Response
 from refetch.targets.target import Answer, Target, check_for_cache, check_http
 
 _REPLY_BYTES = 1024 * 1024
@@ -26,21 +27,22 @@ class SurrogateKeys(Target):
     async def send(self, subscription: Subscription, key: str, body: Body, egress: Egress, now: float) -> Answer:
         purge, tags = subscription.spec.purge, body.tags or ["refetch:test"]  # two parts, so no real entry's tag
         if purge.json_field is None:
-            headers, data = {purge.header: purge.separator.join(tags)}, None
+            headers, data = {purge.header: purge.separator.join(tags)}, b""
         else:
             data = orjson.dumps({purge.json_field: tags})
             headers = http.signed_json(subscription, key, data, now)
         return await http.exchange(egress, subscription, key, purge.method, headers, data, now, _read_outcome)
 
 
-async def _read_outcome(response: aiohttp.ClientResponse) -> tuple[bytes, str | None]:
+async def _read_outcome(connection: Connection, response: Response) -> tuple[bytes, str | None]:
     """A purge API may refuse in the JSON of a 2xx, so JSON that never ends is no proof of a purge either."""
-    reply = await http.read_reply(response, _REPLY_BYTES, http.ANSWER_SECONDS)
+    reply = await connection.read(_REPLY_BYTES, http.ANSWER_SECONDS)
     with suppress(ValueError, RecursionError):
         document = json.loads(reply)
         refused = isinstance(document, dict) and document.get("success") is False
         return reply, f'answered {response.status} with "success": false' if refused else None
-    if not response.content.at_eof() and ("json" in response.content_type or reply.lstrip().startswith(b"{")):
+    whole = response.complete and len(response.body) <= _REPLY_BYTES
+    if not whole and ("json" in response.header("Content-Type").lower() or reply.lstrip().startswith(b"{")):
         return (
             reply,
             f"answered {response.status} with JSON that did not end within {http.ANSWER_SECONDS:g} s and 1 MiB",
