@@ -6,10 +6,10 @@ import sqlite3
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Literal, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 import asyncpg
-from sqlalchemy import Executable, Result, select
+from sqlalchemy import Connection, Executable, Result, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,6 +19,7 @@ from refetch.core.keyring import Keyring
 from refetch.store import connection_string, dialect, sqlite
 from refetch.store.postgres import Postgres
 
+T = TypeVar("T")
 Topic = Literal["sources", "subscriptions", "unparked"]
 UNAVAILABLE = (DBAPIError, PoolTimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
 """What a query raises when the database is down, full or stuck."""
@@ -70,6 +71,7 @@ class Database:
             self._turn = nullcontext()
         else:
             self._writer, self._reader = sqlite.engines(self.path)
+            self._thread = sqlite.WriterThread(self.path)
             self._turn = asyncio.Lock()  # first come, first served; SQLite's own lock polls and can starve
 
     @property
@@ -82,6 +84,8 @@ class Database:
 
     async def close(self) -> None:
         with self._held:
+            if not self.postgres:
+                await self._thread.close()
             await self._reader.dispose()
             await self._writer.dispose()
 
@@ -92,19 +96,33 @@ class Database:
     @asynccontextmanager
     async def write(self, topic: Topic | None = None) -> AsyncIterator[AsyncConnection]:
         """A transaction. Once it is committed, the topic's listeners hear of it on every replica."""
-        try:
+        with self._noting_failure():
             async with self._turn, self._writer.begin() as connection:
                 yield connection
                 if topic is not None:
                     await self.notify(connection, topic)
+        if topic is not None:
+            self._tell(topic)
+
+    async def write_at_once(self, work: Callable[[Connection], T]) -> T:
+        """A transaction that takes one trip to the database. So on PostgreSQL, `work` must be a single statement."""
+        with self._noting_failure():
+            if self.postgres:
+                async with self._reader.begin() as connection:
+                    return await connection.run_sync(work)
+            async with self._turn:
+                return await self._thread.run(work)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
         except DBAPIError as error:
             if _cannot_store(error):
                 self.write_failure, self._write_failed_at = cause(error), time.monotonic()
             raise
         if self.write_failure and time.monotonic() - self._write_failed_at > _RECOVERY_SECONDS:
             self.write_failure = None
-        if topic is not None:
-            self._tell(topic)
 
     async def notify(self, connection: AsyncConnection, topic: Topic) -> None:
         """The other replicas hear of it once the transaction is committed."""

@@ -30,6 +30,7 @@ from sqlalchemy.types import TypeEngine
 
 from refetch.store.tables import ColumnType, replicas
 
+Insert = postgresql.Insert | sqlite.Insert
 CHANNEL = "refetch"
 LEASE_SECONDS = 8
 _DISCONNECTED_SECONDS = 2
@@ -81,11 +82,11 @@ class Bulk:
         return {"_rows": orjson.dumps(rows).decode()}
 
 
-def insert(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
+def insert(postgres: bool, table: Table) -> Insert:
     return postgresql.insert(table) if postgres else sqlite.insert(table)
 
 
-def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> postgresql.Insert | sqlite.Insert:
+def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> Insert:
     """Inserts the rows, with the parameters named in `shared` added to each."""
     constants = [bindparam(f"_{name}", type_=table.c[name].type) for name in shared]
     # Without a WHERE, SQLite reads the ON of ON CONFLICT as a join's.

@@ -7,7 +7,21 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Executable, Integer, LargeBinary, bindparam, func, literal_column, select, update
+from sqlalchemy import (
+    ColumnElement,
+    Connection,
+    Executable,
+    Integer,
+    LargeBinary,
+    Update,
+    and_,
+    bindparam,
+    exists,
+    func,
+    literal_column,
+    select,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.messages import Body
@@ -18,9 +32,11 @@ from refetch.store.dialect import Bulk
 from refetch.store.tables import attempts, progress
 
 _MAX_GROUP = 500
-_PLAIN = ("subscription_id", "fence", "step", "mode", "failures", "retry_at", "last_error", "test_due")
-_COLUMNS = (*_PLAIN, "attempts", "delivered")
+_Values = tuple[Any, ...]
+_FENCED = ("subscription_id", "fence", "step")
+_COLUMNS = (*_FENCED, "mode", "failures", "retry_at", "last_error", "test_due", "attempts", "delivered")
 _ATTEMPT = ("key", "type", "resources", "at", "duration", "status", "error", "reply")
+_LOGGED = ("slot", "number", *_ATTEMPT)
 _PARTS = [(Position._fields.index(part.__name__.lower()), part) for part in (Sweep, History, Repeat)]
 
 
@@ -90,7 +106,7 @@ class ProgressWriter:
     async def log(self, connection: AsyncConnection, entries: Sequence[tuple[str, int, Attempt]]) -> None:
         """Adds attempts, each with its subscription and its number there."""
         bulk, statement = _log(self._database.postgres)
-        rows = [(id, number % self.attempts_kept, number, *attempt[:8]) for id, number, attempt in entries]
+        rows = [(id, *self._log_row(number, attempt)) for id, number, attempt in entries]
         await connection.execute(statement, bulk.params(rows))
 
     async def close(self) -> None:
@@ -103,7 +119,7 @@ class ProgressWriter:
             await asyncio.sleep(0)  # workers that were woken together get to join
             group = [self._waiting.pop(id) for id in list(self._waiting)[:_MAX_GROUP]]
             try:
-                saved = await self._commit(group)
+                refused = await self._commit(group)
             except Exception as error:
                 for save in group:
                     if not save.done.done():
@@ -111,9 +127,10 @@ class ProgressWriter:
             else:
                 for save in group:
                     if not save.done.done():
-                        save.done.set_result(save.row["subscription_id"] in saved)
+                        save.done.set_result(save.row["subscription_id"] not in refused)
 
     async def _commit(self, group: list[_Save]) -> set[str]:
+        """Returns the subscriptions whose saves were refused."""
         # Bodies travel as one blob that each row points into, so a shared one is sent once.
         bodies, starts, rows = bytearray(), dict[bytes, int](), []
         for save in group:
@@ -122,14 +139,35 @@ class ProgressWriter:
                 starts[body] = len(bodies) + 1
                 bodies += body
             rows.append((*values, starts.get(body), len(body or b"")))
-        bulk, statement = _update(self._database.postgres)
-        async with self._database.write() as connection:
-            result = await connection.execute(statement, {"_bodies": bytes(bodies), **bulk.params(rows)})
-            saved = set(result.scalars())
-            made = [(row["subscription_id"], row["attempts"], attempt) for row, attempt, _ in group if attempt]
-            if logged := [entry for entry in made if entry[0] in saved]:
-                await self.log(connection, logged)
-        return saved
+        logs = [attempt and self._log_row(row["attempts"], attempt) for row, attempt, _ in group]
+        store = _store_on_postgres if self._database.postgres else _store_on_sqlite
+        return await self._database.write_at_once(lambda connection: store(connection, rows, logs, bytes(bodies)))
+
+    def _log_row(self, number: int, attempt: Attempt) -> _Values:
+        return number % self.attempts_kept, number, *attempt[: len(_ATTEMPT)]
+
+
+def _store_on_postgres(
+    connection: Connection, rows: list[_Values], logs: list[_Values | None], bodies: bytes
+) -> set[str]:
+    bulk, statement = _update_and_log()
+    whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
+    saved = connection.execute(statement, {"_bodies": bodies, **bulk.params(whole)}).scalars().all()
+    return {row[0] for row in rows}.difference(saved)
+
+
+def _store_on_sqlite(
+    connection: Connection, rows: list[_Values], logs: list[_Values | None], bodies: bytes
+) -> set[str]:
+    # Not by RETURNING: for each row that it gives, this thread would wait for the interpreter's lock.
+    bulk, statement = _outdated()
+    refused = set(connection.execute(statement, bulk.params([row[: len(_FENCED)] for row in rows])).scalars())
+    bulk, statement = _update(False)
+    connection.execute(statement, {"_bodies": bodies, **bulk.params(rows)})
+    if logged := [(row[0], *log) for row, log in zip(rows, logs, strict=True) if log and row[0] not in refused]:
+        bulk, statement = _log(False)
+        connection.execute(statement, bulk.params(logged))
+    return refused
 
 
 async def recent_attempts(
@@ -143,22 +181,44 @@ async def recent_attempts(
     return [(row[0], Attempt(*row[1:])) for row in rows]
 
 
+def _is_unchanged(bulk: Bulk) -> ColumnElement[bool]:
+    return and_(*(progress.c[name] == bulk.rows.c[name] for name in _FENCED))
+
+
 @cache
-def _update(postgres: bool) -> tuple[Bulk, Executable]:
-    names = (*_COLUMNS, "positions", "message")
-    bulk = Bulk.of(postgres, progress, *names, body_start=Integer, body_length=Integer)
+def _outdated() -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(False, progress, *_FENCED)
+    return bulk, select(bulk.rows.c.subscription_id).where(~exists().where(_is_unchanged(bulk)))
+
+
+@cache
+def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
+    """Each row ends with the `carried` columns of an attempt, which this statement doesn't use."""
+    names, more = (*_COLUMNS, "positions", "message"), {name: attempts.c[name].type for name in carried}
+    bulk = Bulk.of(postgres, progress, *names, body_start=Integer, body_length=Integer, **more)
     given = bulk.rows.c
-    values = {name: given[name] for name in names if name not in ("subscription_id", "fence")} | {
+    values = {name: given[name] for name in names if name not in _FENCED} | {
         "step": given.step + literal_column("1"),
         "body": func.substr(bindparam("_bodies", type_=LargeBinary), given.body_start, given.body_length),
     }
-    unchanged = (progress.c[name] == given[name] for name in ("subscription_id", "fence", "step"))
-    return bulk, update(progress).where(*unchanged).values(values).returning(progress.c.subscription_id)
+    return bulk, update(progress).where(_is_unchanged(bulk)).values(values)
 
 
 @cache
 def _log(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, attempts, "subscription_id", "slot", "number", *_ATTEMPT)
-    insert = dialect.insert_bulk(postgres, attempts, bulk)
+    bulk = Bulk.of(postgres, attempts, "subscription_id", *_LOGGED)
+    return bulk, _into_ring(dialect.insert_bulk(postgres, attempts, bulk))
+
+
+@cache
+def _update_and_log() -> tuple[Bulk, Executable]:
+    bulk, statement = _update(True, *_LOGGED)
+    names = ["subscription_id", *_LOGGED]
+    saved = statement.returning(*(bulk.rows.c[name] for name in names)).cte("saved")
+    log = dialect.insert(True, attempts).from_select(names, select(saved).where(saved.c.number.is_not(None)))
+    return bulk, select(saved.c.subscription_id).add_cte(_into_ring(log).cte("logged"))
+
+
+def _into_ring(insert: dialect.Insert) -> dialect.Insert:
     updates = {name: insert.excluded[name] for name in ("number", *_ATTEMPT)}
-    return bulk, insert.on_conflict_do_update(index_elements=["subscription_id", "slot"], set_=updates)
+    return insert.on_conflict_do_update(index_elements=["subscription_id", "slot"], set_=updates)
