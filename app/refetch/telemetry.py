@@ -3,11 +3,13 @@
 import logging
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from typing import Any, TextIO, cast
 
 import orjson
 import structlog
 from prometheus_client import CollectorRegistry, Counter, Histogram
+from structlog.typing import EventDict
 
 REGISTRY = CollectorRegistry()
 OTHERS = "_others"  # the one series for all subscriptions made over REST; no id can start with "_"
@@ -41,20 +43,22 @@ class _Output:
         pass
 
 
-def _json_line(event: Any, **_: Any) -> str:
-    return orjson.dumps(event, default=repr).decode()
+def _json_line(_logger: object, _level: str, event: EventDict) -> str:
+    event["timestamp"] = datetime.now(UTC)  # orjson writes it several times faster than `TimeStamper`
+    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
 
 
 def configure_logging(level: str) -> None:
     """Readable on a terminal, and one JSON object a line anywhere else."""
     steps: list[Any] = [
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,  # plain tracebacks: richer ones print local variables
-        structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback)
-        if sys.stderr.isatty()
-        else structlog.processors.JSONRenderer(_json_line),
     ]
+    if sys.stderr.isatty():
+        steps.append(structlog.processors.TimeStamper(fmt="iso"))
+        steps.append(structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback))
+    else:
+        steps.append(_json_line)
     structlog.configure(
         processors=steps,
         wrapper_class=structlog.make_filtering_bound_logger(level),

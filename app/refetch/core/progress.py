@@ -272,10 +272,10 @@ class Progress:
 
 def for_heartbeats(subscription: Subscription, progress: Progress, now: float) -> Subscription:
     """Heartbeats count from `created_at` at the earliest, which means nothing once the clock has gone back past it."""
-    times = (now, *(position.spoke_at for position in progress.positions.values() if position.spoke_at))
-    if subscription.spec.heartbeat_seconds is None or subscription.created_at <= min(times) + SKEW_SECONDS:
+    if subscription.spec.heartbeat_seconds is None:
         return subscription
-    return replace(subscription, created_at=0.0)
+    earliest = min([now, *(position.spoke_at for position in progress.positions.values() if position.spoke_at)])
+    return subscription if subscription.created_at <= earliest + SKEW_SECONDS else replace(subscription, created_at=0.0)
 
 
 def state_of(mode: Mode, failures: int) -> State:

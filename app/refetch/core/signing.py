@@ -5,6 +5,7 @@ import hashlib
 import hmac
 import secrets
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 
 SECRET_PREFIX = "whsec_"
 TOLERANCE_SECONDS = 300
@@ -43,9 +44,16 @@ def secret_bytes(secret: str) -> bytes:
     return key
 
 
+@lru_cache(maxsize=1024)
+def _keyed(key: bytes) -> hmac.HMAC:
+    """Setting one up costs more than signing a small body."""
+    return hmac.new(key, digestmod="sha256")
+
+
 def _signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
-    digest = hmac.digest(key, f"{message_id}.{timestamp}.".encode() + body, "sha256")
-    return "v1," + base64.b64encode(digest).decode()
+    mac = _keyed(key).copy()
+    mac.update(f"{message_id}.{timestamp}.".encode() + body)
+    return "v1," + base64.b64encode(mac.digest()).decode()
 
 
 def signed_headers(keys: Iterable[bytes], message_id: str, now: float, body: bytes) -> dict[str, str]:

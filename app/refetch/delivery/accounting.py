@@ -20,19 +20,21 @@ def _series(label: str) -> tuple[Any, ...]:
 
 def account(subscription: Subscription, progress: Progress, attempt: Attempt) -> None:
     """Call before the attempt is settled."""
+    telemetry.ATTEMPT_SECONDS.observe(attempt.duration)
     delivered, failed, announced, covered = _series(subscription.id if subscription.declared else telemetry.OTHERS)
     facts = {
         "subscription": subscription.id,
         "key": attempt.key,
         "type": attempt.type,
         "status": attempt.status,
+        "seconds": round(attempt.duration, 4),
     }
     if attempt.error is not None:
         failed.inc()
-        log.warning("attempt failed", **facts, seconds=round(attempt.duration, 4), error=attempt.error)
+        log.warning("attempt failed", **facts, error=attempt.error)
         return
     delivered.inc()
-    log.info("delivered", **facts, seconds=round(attempt.duration, 4), resources=attempt.resources)
+    log.info("delivered", **facts, resources=attempt.resources)
     message = progress.message
     if attempt.resources and message and message.source and message.then:
         announced.inc(attempt.resources)

@@ -1,6 +1,5 @@
 """Delivering one subscription's messages, one at a time."""
 
-from refetch import telemetry
 from refetch.clock import Clock
 from refetch.core.progress import Attempt, for_heartbeats
 from refetch.delivery.accounting import account
@@ -63,7 +62,6 @@ class Courier:
         if self._answer is None:
             self._rate_limited_until = 0.0  # the limit is on messages, and this one isn't over
             return
-        telemetry.ATTEMPT_SECONDS.observe(self._answer.duration)
         account(subscription, progress, self._answer)
         progress.settle(self._answer)
 

@@ -13,6 +13,7 @@ from sqlalchemy import (
     Double,
     Executable,
     FromClause,
+    Integer,
     Table,
     Text,
     and_,
@@ -47,8 +48,15 @@ class Bulk:
         self._postgres, self._names = postgres, list(columns)
         self.rows: FromClause
         if postgres:
-            types = (Text() if isinstance(type, Text) else type for type in columns.values())
-            arrays = [bindparam(f"_{name}", type_=ARRAY(type)) for name, type in zip(columns, types, strict=True)]
+            types = {name: type if isinstance(type, TypeEngine) else type() for name, type in columns.items()}
+            # The driver looks at each element of a list in Python. Written as text, the whole array takes one call.
+            self._as_text = {name for name, type in types.items() if isinstance(type, Integer | Double | Boolean)}
+            arrays = [
+                cast(bindparam(f"_{name}", type_=Text), ARRAY(type))
+                if name in self._as_text
+                else bindparam(f"_{name}", type_=ARRAY(Text() if isinstance(type, Text) else type))
+                for name, type in types.items()
+            ]
             self.rows = func.unnest(*arrays).table_valued(*columns).render_derived("given")
         else:
             each = func.json_each(bindparam("_rows")).table_valued("value")
@@ -78,8 +86,13 @@ class Bulk:
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:
             columns = zip(self._names, zip(*rows, strict=True), strict=True)
-            return {f"_{name}": list(values) for name, values in columns}
+            return {f"_{name}": _array(values) if name in self._as_text else list(values) for name, values in columns}
         return {"_rows": orjson.dumps(rows).decode()}
+
+
+def _array(values: Sequence[float | None]) -> str:
+    """PostgreSQL reads numbers, booleans and null as JSON writes them."""
+    return f"{{{orjson.dumps(values)[1:-1].decode()}}}"
 
 
 def insert(postgres: bool, table: Table) -> Insert:

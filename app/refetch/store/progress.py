@@ -4,6 +4,7 @@ import asyncio
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
@@ -35,6 +36,8 @@ _MAX_GROUP = 500
 _Values = tuple[Any, ...]
 _FENCED = ("subscription_id", "fence", "step")
 _COLUMNS = (*_FENCED, "mode", "failures", "retry_at", "last_error", "test_due", "attempts", "delivered")
+_WRITTEN = (*_COLUMNS, "positions", "message")
+_plain_values = attrgetter(*_COLUMNS)
 _ATTEMPT = ("key", "type", "resources", "at", "duration", "status", "error", "reply")
 _LOGGED = ("slot", "number", *_ATTEMPT)
 _PARTS = [(Position._fields.index(part.__name__.lower()), part) for part in (Sweep, History, Repeat)]
@@ -67,19 +70,25 @@ def from_row(row: Mapping[Any, Any]) -> Progress:
     return Progress(**plain, positions=read_positions(row["positions"]), message=message)
 
 
-def to_row(state: Progress) -> dict[str, Any]:
-    row = {name: getattr(state, name) for name in _COLUMNS}
-    row |= {"positions": write_positions(state.positions), "message": None, "body": None}
+def _values(state: Progress) -> tuple[_Values, bytes | None]:
+    """Those of `_WRITTEN`, and the body."""
+    message = stored_body = None
     if state.message is not None:
         key, body, source, then = state.message
-        row["message"] = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()
-        row["body"] = body.compressed
-    return row
+        message = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()
+        stored_body = body.compressed
+    return (*_plain_values(state), write_positions(state.positions), message), stored_body
+
+
+def to_row(state: Progress) -> dict[str, Any]:
+    values, body = _values(state)
+    return dict(zip(_WRITTEN, values, strict=True), body=body)
 
 
 class _Save(NamedTuple):
-    row: dict[str, Any]
-    attempt: Attempt | None
+    values: _Values
+    body: bytes | None
+    log: _Values | None
     done: asyncio.Future[bool]
 
 
@@ -96,7 +105,8 @@ class ProgressWriter:
         if state.subscription_id in self._waiting:
             return False
         state.attempts += attempt is not None
-        save = _Save(to_row(state), attempt, asyncio.get_running_loop().create_future())
+        log = attempt and self._log_row(state.attempts, attempt)
+        save = _Save(*_values(state), log, asyncio.get_running_loop().create_future())
         self._waiting[state.subscription_id] = save
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
@@ -127,19 +137,18 @@ class ProgressWriter:
             else:
                 for save in group:
                     if not save.done.done():
-                        save.done.set_result(save.row["subscription_id"] not in refused)
+                        save.done.set_result(save.values[0] not in refused)
 
     async def _commit(self, group: list[_Save]) -> set[str]:
         """Returns the subscriptions whose saves were refused."""
         # Bodies travel as one blob that each row points into, so a shared one is sent once.
         bodies, starts, rows = bytearray(), dict[bytes, int](), []
-        for save in group:
-            *values, body = save.row.values()
+        for values, body, _, _ in group:
             if body is not None and body not in starts:
                 starts[body] = len(bodies) + 1
                 bodies += body
             rows.append((*values, starts.get(body), len(body or b"")))
-        logs = [attempt and self._log_row(row["attempts"], attempt) for row, attempt, _ in group]
+        logs = [save.log for save in group]
         store = _store_on_postgres if self._database.postgres else _store_on_sqlite
         return await self._database.write_at_once(lambda connection: store(connection, rows, logs, bytes(bodies)))
 
@@ -194,10 +203,10 @@ def _outdated() -> tuple[Bulk, Executable]:
 @cache
 def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
     """Each row ends with the `carried` columns of an attempt, which this statement doesn't use."""
-    names, more = (*_COLUMNS, "positions", "message"), {name: attempts.c[name].type for name in carried}
-    bulk = Bulk.of(postgres, progress, *names, body_start=Integer, body_length=Integer, **more)
+    more = {name: attempts.c[name].type for name in carried}
+    bulk = Bulk.of(postgres, progress, *_WRITTEN, body_start=Integer, body_length=Integer, **more)
     given = bulk.rows.c
-    values = {name: given[name] for name in names if name not in _FENCED} | {
+    values = {name: given[name] for name in _WRITTEN if name not in _FENCED} | {
         "step": given.step + literal_column("1"),
         "body": func.substr(bindparam("_bodies", type_=LargeBinary), given.body_start, given.body_length),
     }

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Hashable
-from contextlib import suppress
 from typing import cast
 
 from refetch.targets.response import Response
@@ -15,11 +14,12 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.open = True
+        self._loop = asyncio.get_running_loop()
         self._response: Response | None = None  # from `ask` until `finish`
-        self._arrival: asyncio.Future[None] | None = None
+        self._arrival: asyncio.Future[bool] | None = None
 
-    async def ask(self, request: bytes) -> Response:
-        """Returns once the headers have come. Or raises an OSError that says why they won't."""
+    async def ask(self, request: bytes, deadline: float) -> Response:
+        """Returns once the headers have come. Or raises TimeoutError, or an OSError that says why they won't."""
         response = self._response = Response()
         if self.open:
             self.transport.write(request)
@@ -28,18 +28,17 @@ class Connection(asyncio.Protocol):
         while not response.status:
             if response.problem:
                 raise OSError(0, response.problem)
-            await self._more()
+            if not await self._more(deadline):
+                raise TimeoutError
         return response
 
     async def read(self, most: int, seconds: float) -> bytes:
         """As much of the body as comes in time."""
         response = self._response
         assert response is not None
-        if not response.complete:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    while not (response.complete or response.problem or len(response.body) >= most):
-                        await self._more()
+        deadline = self._loop.time() + seconds
+        while not (response.complete or response.problem or len(response.body) >= most) and await self._more(deadline):
+            pass
         return bytes(response.body[:most])
 
     def finish(self) -> bool:
@@ -75,19 +74,27 @@ class Connection(asyncio.Protocol):
             self._response.feed_end(exc)
             self._wake()
 
-    def _more(self) -> asyncio.Future[None]:
-        self._arrival = asyncio.Future()
-        return self._arrival
+    async def _more(self, deadline: float) -> bool:
+        """False at the deadline. A bare timer costs a fraction of `asyncio.timeout`."""
+        if (seconds := deadline - self._loop.time()) <= 0:
+            return False
+        self._arrival = self._loop.create_future()
+        timer = self._loop.call_later(seconds, self._wake, False)
+        try:
+            return await self._arrival
+        finally:
+            timer.cancel()
 
-    def _wake(self) -> None:
+    def _wake(self, in_time: bool = True) -> None:
         if self._arrival is not None and not self._arrival.done():
-            self._arrival.set_result(None)
+            self._arrival.set_result(in_time)
 
 
 class Pool:
     """It has no limit: a subscription has one request in flight, and a shared limit would let slow ones starve it."""
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._idle: dict[Hashable, dict[Connection, asyncio.TimerHandle]] = {}
 
     def take(self, origin: Hashable) -> Connection | None:
@@ -100,7 +107,7 @@ class Pool:
         return None
 
     def keep(self, origin: Hashable, connection: Connection) -> None:
-        expiry = asyncio.get_running_loop().call_later(IDLE_SECONDS, self._expire, origin, connection)
+        expiry = self._loop.call_later(IDLE_SECONDS, self._expire, origin, connection)
         self._idle.setdefault(origin, {})[connection] = expiry
 
     def close(self) -> None:

@@ -10,7 +10,7 @@ import socket
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cached_property, partial
 from http.client import responses
 from ipaddress import ip_address
 
@@ -44,6 +44,7 @@ class Egress:
         self.policy, self._proxy = AddressPolicy(allowed, self._resolver, clock), route_to(proxy) if proxy else None
         self.credentials = url_secrets(proxy) if proxy else []  # a proxy's error page may echo them
         self.idle, self._pool = IdleConnections(), Pool()
+        self._loop = asyncio.get_running_loop()
         self._lookups: dict[str, asyncio.Task[list[str]]] = {}
 
     async def close(self) -> None:
@@ -93,15 +94,17 @@ class Egress:
         return context
 
     async def request(
-        self, method: str, url: str, headers: Mapping[str, str], data: bytes
+        self, method: str, url: str, headers: Mapping[str, str], data: bytes, seconds: float
     ) -> tuple[Connection, Response]:
-        """The answer with its body unread. The caller must `release` the connection."""
-        route = route_to(url)
+        """The answer with its body unread, or TimeoutError. The caller must `release` the connection."""
+        route, deadline = route_to(url), self._loop.time() + seconds
         if self._proxy and (problem := await self.policy.refusal_if_proxied(route.origin.host)):
             raise AddressRefusedError(problem)
-        connection = self._pool.take(route.origin) or await self._open(route)
+        if (connection := self._pool.take(route.origin)) is None:
+            async with asyncio.timeout_at(deadline):
+                connection = await self._open(route, deadline)
         try:
-            return connection, await connection.ask(route.request(method, headers, data, self._proxy))
+            return connection, await connection.ask(route.request(method, headers, data, self._proxy), deadline)
         except BaseException:
             connection.abort()
             raise
@@ -112,7 +115,7 @@ class Egress:
         else:
             connection.abort()
 
-    async def _open(self, route: Route) -> Connection:
+    async def _open(self, route: Route, deadline: float) -> Connection:
         if self._proxy is None:
             return await self._open_to(route.origin, self.policy.open_socket)
         with _about_the_proxy():
@@ -121,13 +124,14 @@ class Egress:
             return connection
         try:
             with _about_the_proxy():
-                status = (await connection.ask(route.tunnel_request(self._proxy))).status
+                status = (await connection.ask(route.tunnel_request(self._proxy), deadline)).status
                 if status != 200:
                     raise OSError(0, f"the proxy answered {status} ({responses.get(status, 'unknown')})")
             connection.finish()
             with _handshake(route.origin) as name:
-                loop = asyncio.get_running_loop()
-                secured = await loop.start_tls(connection.transport, connection, self._https, server_hostname=name)
+                secured = await self._loop.start_tls(
+                    connection.transport, connection, self._https, server_hostname=name
+                )
                 if secured is None:
                     raise ConnectionResetError
         except BaseException:
@@ -138,11 +142,11 @@ class Egress:
 
     async def _open_to(self, origin: Origin, opener: aiohappyeyeballs.SocketFactoryType | None) -> Connection:
         opened = await _connect(origin.host, origin.port, await self._addresses(origin.host), opener)
-        loop = asyncio.get_running_loop()
+        attach = partial(self._loop.create_connection, Connection, sock=opened)
         if not origin.tls:
-            return (await loop.create_connection(Connection, sock=opened))[1]
+            return (await attach())[1]
         with _handshake(origin) as name:
-            return (await loop.create_connection(Connection, sock=opened, ssl=self._https, server_hostname=name))[1]
+            return (await attach(ssl=self._https, server_hostname=name))[1]
 
     async def _addresses(self, host: str) -> list[str]:
         """Subscribers on one host share a lookup."""
@@ -160,7 +164,7 @@ class Egress:
             return addresses
         finally:
             if addresses:
-                asyncio.get_running_loop().call_later(_LOOKUP_KEPT_SECONDS, self._lookups.pop, host)
+                self._loop.call_later(_LOOKUP_KEPT_SECONDS, self._lookups.pop, host)
             else:
                 del self._lookups[host]
 
@@ -199,5 +203,7 @@ def _handshake(origin: Origin) -> Iterator[str]:
 def _about_the_proxy() -> Iterator[None]:
     try:
         yield
+    except TimeoutError:
+        raise
     except OSError as problem:
         raise OSError(0, f"REFETCH_CALLBACK_PROXY: {problem.strerror}") from None

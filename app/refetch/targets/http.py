@@ -1,6 +1,5 @@
 """One HTTP request to a subscriber, and what its answer means."""
 
-import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
 from refetch.core.backoff import parse_retry_after
@@ -44,8 +43,7 @@ async def exchange(
     url, headers = subscription.spec.url, {**subscription.spec.headers, "Idempotency-Key": key, **headers}
     assert url is not None
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            connection, response = await egress.request(method, url, headers, data)
+        connection, response = await egress.request(method, url, headers, data, ANSWER_SECONDS)
     except TimeoutError:
         return Answer(f"no answer within {ANSWER_SECONDS:g} s")
     except (OSError, ValueError) as problem:
