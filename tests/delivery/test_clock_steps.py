@@ -148,17 +148,20 @@ async def test_a_step_while_a_failure_is_being_stored_does_not_stretch_the_timer
     await lite.invalidate("a")
     await lite.relay.watch.run_once()
     lite.subscriber.status = 500
-    log = lite.relay._writer.log
+    save = lite.relay._writer.save
 
-    async def step_and_log(*arguments):
+    async def step_and_save(progress, attempt):
+        if attempt is None:
+            return await save(progress)
         monkeypatch.undo()
         lite.clock.step(-HOUR)
-        await log(*arguments)
+        saved = await save(progress, attempt)
         asyncio.get_running_loop().call_later(0.2, lite.clock.advance, 2)
+        return saved
 
     async def retried():
         return len(lite.subscriber.calls) > 1
 
-    monkeypatch.setattr(lite.relay._writer, "log", step_and_log)
+    monkeypatch.setattr(lite.relay._writer, "save", step_and_save)
     lite.relay.start()
     await eventually(retried, seconds=10)

@@ -7,6 +7,7 @@ from sqlalchemy import event
 
 from refetch.store import outbox, sources
 from refetch.store.backup import back_up
+from tests.support.engines import engines
 from tests.support.reader import Reader
 from tests.support.rig import NEKTIR, NO_BASELINE, seconds
 
@@ -141,7 +142,8 @@ async def test_readers_that_came_at_different_times_come_to_share_their_bytes_an
     assert [await reader.news() for reader in readers] == [["4"]] * 3
     await lite.invalidate("5")
     commits = []
-    event.listen(lite.database._writer.sync_engine, "commit", commits.append)
+    for engine in engines(lite.database):
+        event.listen(engine, "commit", commits.append)
     assert lite.relay.streams.audiences()["sub"].readers == 3
     lite.clock.advance(1.1)
     assert [await reader.news() for reader in readers] == [["5"]] * 3

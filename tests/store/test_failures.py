@@ -11,19 +11,22 @@ from refetch.store.backup import back_up
 from refetch.store.database import UNAVAILABLE
 from refetch.store.migrate import open_database
 from tests.support import servers
+from tests.support.engines import engines
 from tests.support.process import eventually
 from tests.support.rig import NEKTIR, NO_BASELINE
 
 
-def fail_once(rig, statement_start):
-    left = [statement_start]
+def fail_once(rig, statement_part):
+    left = [statement_part]
 
-    @event.listens_for(rig.database._writer.sync_engine, "before_cursor_execute", retval=True)
     def spoil(_connection, _cursor, statement, parameters, *_):
-        if left and statement.startswith(left[0]):
+        if left and left[0] in statement:
             left.clear()
             return "SELECT no_such_column", ()
         return statement, parameters
+
+    for engine in engines(rig.database):
+        event.listen(engine, "before_cursor_execute", spoil, retval=True)
 
 
 def has_been_told(rig, *ids):

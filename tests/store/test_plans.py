@@ -5,6 +5,7 @@ import re
 import pytest
 from sqlalchemy import event, text
 
+from tests.support.engines import engines
 from tests.support.rig import NEKTIR, NO_BASELINE
 
 # A statement's pattern, and what its plan must hold on SQLite and on PostgreSQL.
@@ -27,10 +28,8 @@ HOT = {
 async def test_hot_queries_use_their_indexes(rig, analyzed):
     await rig.start(NEKTIR | NO_BASELINE)
     sent = {}
-    for engine in rig.database._reader, rig.database._writer:
-        event.listen(
-            engine.sync_engine, "before_cursor_execute", lambda _c, _k, sql, values, *_: sent.update({sql: values})
-        )
+    for engine in engines(rig.database):
+        event.listen(engine, "before_cursor_execute", lambda _c, _k, sql, values, *_: sent.update({sql: values}))
     await rig.subscribe(max_batch=1000)
     await rig.invalidate(*map(str, range(5000)))
     await rig.deliver()

@@ -7,13 +7,13 @@ from typing import Any
 import orjson
 from sqlalchemy import (
     ARRAY,
+    JSON,
     Boolean,
     Column,
     ColumnElement,
     Double,
     Executable,
     FromClause,
-    Integer,
     Table,
     Text,
     and_,
@@ -48,15 +48,7 @@ class Bulk:
         self._postgres, self._names = postgres, list(columns)
         self.rows: FromClause
         if postgres:
-            types = {name: type if isinstance(type, TypeEngine) else type() for name, type in columns.items()}
-            # The driver looks at each element of a list in Python. Written as text, the whole array takes one call.
-            self._as_text = {name for name, type in types.items() if isinstance(type, Integer | Double | Boolean)}
-            arrays = [
-                cast(bindparam(f"_{name}", type_=Text), ARRAY(type))
-                if name in self._as_text
-                else bindparam(f"_{name}", type_=ARRAY(Text() if isinstance(type, Text) else type))
-                for name, type in types.items()
-            ]
+            arrays = [_array(name, type) for name, type in columns.items()]
             self.rows = func.unnest(*arrays).table_valued(*columns).render_derived("given")
         else:
             each = func.json_each(bindparam("_rows")).table_valued("value")
@@ -86,13 +78,14 @@ class Bulk:
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:
             columns = zip(self._names, zip(*rows, strict=True), strict=True)
-            return {f"_{name}": _array(values) if name in self._as_text else list(values) for name, values in columns}
+            return {f"_{name}": orjson.dumps(values).decode() for name, values in columns}
         return {"_rows": orjson.dumps(rows).decode()}
 
 
-def _array(values: Sequence[float | None]) -> str:
-    """PostgreSQL reads numbers, booleans and null as JSON writes them."""
-    return f"{{{orjson.dumps(values)[1:-1].decode()}}}"
+def _array(name: str, type: ColumnType) -> ColumnElement[Any]:
+    """From a parameter in JSON. Given a list, the driver would look at each element in Python."""
+    elements = select(func.json_array_elements_text(cast(bindparam(f"_{name}", type_=Text), JSON)))
+    return cast(func.array(elements.scalar_subquery()), ARRAY(Text() if isinstance(type, Text) else type))
 
 
 def insert(postgres: bool, table: Table) -> Insert:

@@ -66,6 +66,8 @@ class Connection(asyncio.Protocol):
             self._wake()
 
     def eof_received(self) -> None:
+        if self.transport.get_write_buffer_size():
+            self.abort()
         self.connection_lost(None)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -129,10 +129,8 @@ class Egress:
                     raise OSError(0, f"the proxy answered {status} ({responses.get(status, 'unknown')})")
             connection.finish()
             with _handshake(route.origin) as name:
-                secured = await self._loop.start_tls(
-                    connection.transport, connection, self._https, server_hostname=name
-                )
-                if secured is None:
+                secure = partial(self._loop.start_tls, connection.transport, connection, self._https)
+                if not (secured := connection.open and await secure(server_hostname=name)):
                     raise ConnectionResetError
         except BaseException:
             connection.abort()
