@@ -7,7 +7,6 @@ from sqlalchemy import event
 
 from refetch.store import outbox, sources
 from refetch.store.backup import back_up
-from tests.support.engines import engines
 from tests.support.reader import Reader
 from tests.support.rig import NEKTIR, NO_BASELINE, seconds
 
@@ -130,7 +129,9 @@ async def test_a_new_reader_gets_the_repeats_of_recent_changes_and_resyncs(rig, 
 
 
 @pytest.mark.parametrize("fields", [{}, {"coalesce_seconds": 0.7}])
-async def test_readers_that_came_at_different_times_come_to_share_their_bytes_and_write_nothing(lite, connect, fields):
+async def test_readers_that_came_at_different_times_come_to_share_their_bytes_and_write_nothing(
+    lite, connect, fields, monkeypatch
+):
     await stream(lite, **fields)
     readers = []
     for id in "123":
@@ -142,8 +143,8 @@ async def test_readers_that_came_at_different_times_come_to_share_their_bytes_an
     assert [await reader.news() for reader in readers] == [["4"]] * 3
     await lite.invalidate("5")
     commits = []
-    for engine in engines(lite.database):
-        event.listen(engine, "commit", commits.append)
+    event.listen(lite.database._writer.sync_engine, "commit", commits.append)
+    monkeypatch.setattr(lite.database, "write_at_once", commits.append)
     assert lite.relay.streams.audiences()["sub"].readers == 3
     lite.clock.advance(1.1)
     assert [await reader.news() for reader in readers] == [["5"]] * 3

@@ -3,7 +3,7 @@ import stat
 import subprocess
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import text
 
 from refetch.core.errors import SetupError
 from refetch.store import sources
@@ -11,22 +11,21 @@ from refetch.store.backup import back_up
 from refetch.store.database import UNAVAILABLE
 from refetch.store.migrate import open_database
 from tests.support import servers
-from tests.support.engines import engines
 from tests.support.process import eventually
 from tests.support.rig import NEKTIR, NO_BASELINE
+from tests.support.statements import intercept
 
 
-def fail_once(rig, statement_part):
-    left = [statement_part]
+def fail_once(rig, monkeypatch, part):
+    left = [part]
 
-    def spoil(_connection, _cursor, statement, parameters, *_):
+    def spoil(statement, _):
         if left and left[0] in statement:
             left.clear()
             return "SELECT no_such_column", ()
-        return statement, parameters
+        return None
 
-    for engine in engines(rig.database):
-        event.listen(engine, "before_cursor_execute", spoil, retval=True)
+    intercept(rig.database, monkeypatch, spoil)
 
 
 def has_been_told(rig, *ids):
@@ -37,22 +36,22 @@ def has_been_told(rig, *ids):
 
 
 @pytest.mark.parametrize("statement", ["INSERT INTO outbox", "UPDATE sources"])
-async def test_a_write_that_fails_mid_page_rolls_back_rows_and_position_together(rig, statement):
+async def test_a_write_that_fails_mid_page_rolls_back_rows_and_position_together(rig, monkeypatch, statement):
     await rig.start()
     await rig.subscribe()
     rig.publish("a", "b")
-    fail_once(rig, statement)
+    fail_once(rig, monkeypatch, statement)
     with pytest.raises(UNAVAILABLE):
         await rig.poll()
     assert (await rig.source())["head"] == 1
     assert await rig.news() == ["a", "b"]
 
 
-async def test_a_message_that_could_not_be_stored_is_not_sent(rig):
+async def test_a_message_that_could_not_be_stored_is_not_sent(rig, monkeypatch):
     await rig.start()
     await rig.subscribe()
     rig.publish("a")
-    fail_once(rig, "UPDATE progress SET step")
+    fail_once(rig, monkeypatch, "UPDATE progress SET step")
     with pytest.raises(UNAVAILABLE):
         await rig.news()
     assert rig.subscriber.calls == []

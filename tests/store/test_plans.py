@@ -3,10 +3,10 @@
 import re
 
 import pytest
-from sqlalchemy import event, text
+from sqlalchemy import text
 
-from tests.support.engines import engines
 from tests.support.rig import NEKTIR, NO_BASELINE
+from tests.support.statements import intercept
 
 # A statement's pattern, and what its plan must hold on SQLite and on PostgreSQL.
 HOT = {
@@ -25,11 +25,10 @@ HOT = {
 
 
 @pytest.mark.parametrize("analyzed", [False, True])
-async def test_hot_queries_use_their_indexes(rig, analyzed):
+async def test_hot_queries_use_their_indexes(rig, analyzed, monkeypatch):
     await rig.start(NEKTIR | NO_BASELINE)
     sent = {}
-    for engine in engines(rig.database):
-        event.listen(engine, "before_cursor_execute", lambda _c, _k, sql, values, *_: sent.update({sql: values}))
+    intercept(rig.database, monkeypatch, sent.__setitem__)
     await rig.subscribe(max_batch=1000)
     await rig.invalidate(*map(str, range(5000)))
     await rig.deliver()

@@ -4,24 +4,24 @@ import asyncio
 import secrets
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any, Literal, get_args
 
 import asyncpg
-from sqlalchemy import Connection, Executable, Result, select
+from sqlalchemy import Executable, Result, select
 from sqlalchemy.exc import DBAPIError
 from sqlalchemy.exc import TimeoutError as PoolTimeoutError
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import SetupError
 from refetch.core.keyring import Keyring
-from refetch.store import connection_string, dialect, sqlite
+from refetch.store import connection_string, dialect, express, sqlite
 from refetch.store.postgres import Postgres
 
-T = TypeVar("T")
 Topic = Literal["sources", "subscriptions", "unparked"]
-UNAVAILABLE = (DBAPIError, PoolTimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, sqlite3.Error)
+UNAVAILABLE = (DBAPIError, PoolTimeoutError, OSError, *_DRIVER_ERRORS)
 """What a query raises when the database is down, full or stuck."""
 
 _SQLITE_CANNOT_STORE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CORRUPT)
@@ -35,8 +35,12 @@ _POOLED_NEWS_SECONDS = 0.1
 
 def cause(error: BaseException) -> str:
     """The driver's own words, on one line and without the statement."""
-    inner = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    inner = _from_driver(error)
     return str(inner).partition("\n")[0] or type(inner).__name__
+
+
+def _from_driver(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
 
 
 @contextmanager
@@ -48,9 +52,10 @@ def starting() -> Iterator[None]:
         raise SetupError(f"REFETCH_DATABASE_URL: can't use the database: {cause(error)}") from None
 
 
-def _cannot_store(error: DBAPIError) -> bool:
-    primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
-    return primary_code in _SQLITE_CANNOT_STORE or getattr(error.orig, "sqlstate", None) in _POSTGRES_CANNOT_STORE
+def _cannot_store(error: BaseException) -> bool:
+    inner = _from_driver(error)
+    primary_code = getattr(inner, "sqlite_errorcode", 0) & 0xFF
+    return primary_code in _SQLITE_CANNOT_STORE or getattr(inner, "sqlstate", None) in _POSTGRES_CANNOT_STORE
 
 
 class Database:
@@ -64,14 +69,16 @@ class Database:
         self.unparked: list[str] = []  # by this replica, and not yet given a courier
         self._listeners: dict[str, list[Callable[[], None]]] = {topic: [] for topic in get_args(Topic)}
         self._held = ExitStack()
+        self._express: express.PostgresExpress | express.SqliteExpress
         self._turn: AbstractAsyncContextManager[None]
         if self.path is None:
             self._server = Postgres(connection_string.parse(url, environment), self.replica)
             self._writer, self._reader = self._server.engines()
+            self._express = express.PostgresExpress(self._server)
             self._turn = nullcontext()
         else:
             self._writer, self._reader = sqlite.engines(self.path)
-            self._thread = sqlite.WriterThread(self.path)
+            self._express = express.SqliteExpress(self.path)
             self._turn = asyncio.Lock()  # first come, first served; SQLite's own lock polls and can starve
 
     @property
@@ -84,8 +91,7 @@ class Database:
 
     async def close(self) -> None:
         with self._held:
-            if not self.postgres:
-                await self._thread.close()
+            await self._express.close()
             await self._reader.dispose()
             await self._writer.dispose()
 
@@ -104,20 +110,18 @@ class Database:
         if topic is not None:
             self._tell(topic)
 
-    async def write_at_once(self, work: Callable[[Connection], T]) -> T:
-        """A transaction that takes one trip to the database. So on PostgreSQL, `work` must be a single statement."""
+    async def write_at_once(self, steps: Sequence[express.Step]) -> Any:
+        """A transaction in one trip, so of one statement on PostgreSQL. Returns the one value that the first gives."""
+        queries = [express.render(self._writer.dialect, *step) for step in steps]
         with self._noting_failure():
-            if self.postgres:
-                async with self._reader.begin() as connection:
-                    return await connection.run_sync(work)
             async with self._turn:
-                return await self._thread.run(work)
+                return await self._express.commit(queries)
 
     @contextmanager
     def _noting_failure(self) -> Iterator[None]:
         try:
             yield
-        except DBAPIError as error:
+        except UNAVAILABLE as error:
             if _cannot_store(error):
                 self.write_failure, self._write_failed_at = cause(error), time.monotonic()
             raise

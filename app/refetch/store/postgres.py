@@ -127,7 +127,7 @@ class Postgres:
         return connection
 
     def engines(self) -> tuple[AsyncEngine, AsyncEngine]:
-        """One for transactions, and one for single statements."""
+        """One for transactions, and one for single reads."""
         writer, reader = (
             create_async_engine(
                 "postgresql+asyncpg://", async_creator=self.connect, pool_size=5, max_overflow=0, hide_parameters=True

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import orjson
 from sqlalchemy import (
+    ClauseElement,
     ColumnElement,
-    Connection,
-    Executable,
+    FromClause,
     Integer,
     LargeBinary,
     Update,
@@ -30,6 +30,7 @@ from refetch.core.progress import Attempt, History, Message, Position, Progress,
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
+from refetch.store.express import Step
 from refetch.store.tables import attempts, progress
 
 _MAX_GROUP = 500
@@ -114,10 +115,12 @@ class ProgressWriter:
         return await save.done
 
     async def log(self, connection: AsyncConnection, entries: Sequence[tuple[str, int, Attempt]]) -> None:
-        """Adds attempts, each with its subscription and its number there."""
-        bulk, statement = _log(self._database.postgres)
-        rows = [(id, *self._log_row(number, attempt)) for id, number, attempt in entries]
-        await connection.execute(statement, bulk.params(rows))
+        """Adds attempts that no save goes with, each with its subscription and its number there."""
+        rows = [
+            dict(zip(_LOGGED, self._log_row(number, one), strict=True), subscription_id=id)
+            for id, number, one in entries
+        ]
+        await connection.execute(_into_ring(dialect.insert(self._database.postgres, attempts)), rows)
 
     async def close(self) -> None:
         if self._flusher is not None:
@@ -129,7 +132,7 @@ class ProgressWriter:
             await asyncio.sleep(0)  # workers that were woken together get to join
             group = [self._waiting.pop(id) for id in list(self._waiting)[:_MAX_GROUP]]
             try:
-                refused = await self._commit(group)
+                saved = await self._commit(group)
             except Exception as error:
                 for save in group:
                     if not save.done.done():
@@ -137,46 +140,22 @@ class ProgressWriter:
             else:
                 for save in group:
                     if not save.done.done():
-                        save.done.set_result(save.values[0] not in refused)
+                        save.done.set_result(save.values[0] in saved)
 
     async def _commit(self, group: list[_Save]) -> set[str]:
-        """Returns the subscriptions whose saves were refused."""
         # Bodies travel as one blob that each row points into, so a shared one is sent once.
-        bodies, starts, rows = bytearray(), dict[bytes, int](), []
+        bodies, starts, rows = bytearray(), dict[bytes | None, int](), []
         for values, body, _, _ in group:
             if body is not None and body not in starts:
                 starts[body] = len(bodies) + 1
                 bodies += body
             rows.append((*values, starts.get(body), len(body or b"")))
-        logs = [save.log for save in group]
-        store = _store_on_postgres if self._database.postgres else _store_on_sqlite
-        return await self._database.write_at_once(lambda connection: store(connection, rows, logs, bytes(bodies)))
+        steps = _postgres_steps if self._database.postgres else _sqlite_steps
+        saved = await self._database.write_at_once(steps(rows, [save.log for save in group], bytes(bodies)))
+        return set(orjson.loads(saved or "[]"))
 
     def _log_row(self, number: int, attempt: Attempt) -> _Values:
         return number % self.attempts_kept, number, *attempt[: len(_ATTEMPT)]
-
-
-def _store_on_postgres(
-    connection: Connection, rows: list[_Values], logs: list[_Values | None], bodies: bytes
-) -> set[str]:
-    bulk, statement = _update_and_log()
-    whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
-    saved = connection.execute(statement, {"_bodies": bodies, **bulk.params(whole)}).scalars().all()
-    return {row[0] for row in rows}.difference(saved)
-
-
-def _store_on_sqlite(
-    connection: Connection, rows: list[_Values], logs: list[_Values | None], bodies: bytes
-) -> set[str]:
-    # Not by RETURNING: for each row that it gives, this thread would wait for the interpreter's lock.
-    bulk, statement = _outdated()
-    refused = set(connection.execute(statement, bulk.params([row[: len(_FENCED)] for row in rows])).scalars())
-    bulk, statement = _update(False)
-    connection.execute(statement, {"_bodies": bodies, **bulk.params(rows)})
-    if logged := [(row[0], *log) for row, log in zip(rows, logs, strict=True) if log and row[0] not in refused]:
-        bulk, statement = _log(False)
-        connection.execute(statement, bulk.params(logged))
-    return refused
 
 
 async def recent_attempts(
@@ -190,14 +169,22 @@ async def recent_attempts(
     return [(row[0], Attempt(*row[1:])) for row in rows]
 
 
+def _postgres_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+    bulk, statement = _update_and_log()
+    whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
+    return [(statement, {"_bodies": bodies, **bulk.params(whole)})]
+
+
+def _sqlite_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+    """The update moves the step, so it comes last."""
+    fences = [row[: len(_FENCED)] for row in rows]
+    logged = [fence + log for fence, log in zip(fences, logs, strict=True) if log]
+    plan = (_find_unchanged(), fences), (_log_unchanged(), logged), (_update(False), rows)
+    return [(statement, {"_bodies": bodies, **bulk.params(given)}) for (bulk, statement), given in plan]
+
+
 def _is_unchanged(bulk: Bulk) -> ColumnElement[bool]:
     return and_(*(progress.c[name] == bulk.rows.c[name] for name in _FENCED))
-
-
-@cache
-def _outdated() -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(False, progress, *_FENCED)
-    return bulk, select(bulk.rows.c.subscription_id).where(~exists().where(_is_unchanged(bulk)))
 
 
 @cache
@@ -214,18 +201,30 @@ def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
 
 
 @cache
-def _log(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, attempts, "subscription_id", *_LOGGED)
-    return bulk, _into_ring(dialect.insert_bulk(postgres, attempts, bulk))
+def _update_and_log() -> tuple[Bulk, ClauseElement]:
+    bulk, statement = _update(True, *_LOGGED)
+    saved = statement.returning(*(bulk.rows.c[name] for name in ("subscription_id", *_LOGGED))).cte("saved")
+    log = _log(True, saved, saved.c.number.is_not(None))
+    return bulk, select(func.json_agg(saved.c.subscription_id)).add_cte(log.cte("logged"))
 
 
 @cache
-def _update_and_log() -> tuple[Bulk, Executable]:
-    bulk, statement = _update(True, *_LOGGED)
+def _find_unchanged() -> tuple[Bulk, ClauseElement]:
+    """As one value. With RETURNING, SQLite's thread would wait for the interpreter's lock at every row."""
+    bulk = Bulk.of(False, progress, *_FENCED)
+    return bulk, select(func.json_group_array(bulk.rows.c.subscription_id)).where(exists().where(_is_unchanged(bulk)))
+
+
+@cache
+def _log_unchanged() -> tuple[Bulk, ClauseElement]:
+    bulk = Bulk.of(False, progress, *_FENCED, **{name: attempts.c[name].type for name in _LOGGED})
+    return bulk, _log(False, bulk.rows, exists().where(_is_unchanged(bulk)))
+
+
+def _log(postgres: bool, given: FromClause, wanted: ColumnElement[bool]) -> dialect.Insert:
     names = ["subscription_id", *_LOGGED]
-    saved = statement.returning(*(bulk.rows.c[name] for name in names)).cte("saved")
-    log = dialect.insert(True, attempts).from_select(names, select(saved).where(saved.c.number.is_not(None)))
-    return bulk, select(saved.c.subscription_id).add_cte(_into_ring(log).cte("logged"))
+    rows = select(*(given.c[name] for name in names)).where(wanted)
+    return _into_ring(dialect.insert(postgres, attempts).from_select(names, rows))
 
 
 def _into_ring(insert: dialect.Insert) -> dialect.Insert:

@@ -1,30 +1,20 @@
 """Opening a SQLite file."""
 
-import asyncio
 import os
 import sqlite3
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import filelock
-from sqlalchemy import URL, Connection, Engine, create_engine, event, make_url
+from sqlalchemy import URL, Connection, event, make_url
 from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 
 from refetch.core.errors import SetupError
 from refetch.store.connection_string import is_postgres
 
-T = TypeVar("T")
-_CACHE_KIB = 32768  # for each engine
-_OPTIONS: dict[str, Any] = {
-    "max_overflow": 0,
-    "hide_parameters": True,
-    "pool_reset_on_return": None,
-    # With no isolation level the driver opens no transaction of its own.
-    "connect_args": {"isolation_level": None, "timeout": 30},
-}
+# With no isolation level the driver opens no transaction of its own.
+_DRIVER_OPTIONS: dict[str, Any] = {"isolation_level": None, "timeout": 30}
 
 
 def sqlite_path(url: str) -> Path | None:
@@ -62,42 +52,34 @@ def engines(path: Path) -> tuple[AsyncEngine, AsyncEngine]:
     return writer, _engine(path, 4)
 
 
-class WriterThread:
-    """Runs a whole transaction in one visit to a thread. An async engine makes three or four for each statement."""
-
-    def __init__(self, path: Path) -> None:
-        self.engine = create_engine(URL.create("sqlite", database=str(path)), pool_size=1, **_OPTIONS)
-        _configure(self.engine, _CACHE_KIB // 8)
-        event.listen(self.engine, "begin", _begin_immediate)
-        self._thread = ThreadPoolExecutor(1, "sqlite")
-
-    async def run(self, work: Callable[[Connection], T]) -> T:
-        def transact() -> T:
-            with self.engine.begin() as connection:
-                return work(connection)
-
-        return await asyncio.wrap_future(self._thread.submit(transact))
-
-    async def close(self) -> None:
-        await asyncio.wrap_future(self._thread.submit(self.engine.dispose))
-
-
 def _engine(path: Path, connections: int) -> AsyncEngine:
-    engine = create_async_engine(URL.create("sqlite+aiosqlite", database=str(path)), pool_size=connections, **_OPTIONS)
-    _configure(engine.sync_engine, _CACHE_KIB // connections)
+    engine = create_async_engine(
+        URL.create("sqlite+aiosqlite", database=str(path)),
+        pool_size=connections,
+        max_overflow=0,
+        hide_parameters=True,
+        pool_reset_on_return=None,
+        connect_args=_DRIVER_OPTIONS,
+    )
+    event.listen(engine.sync_engine, "connect", lambda connection, _: _configure(connection, 32768 // connections))
     return engine
 
 
-def _configure(engine: Engine, cache_kib: int) -> None:
-    @event.listens_for(engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        cursor = connection.cursor()
-        cursor.execute("PRAGMA journal_mode = WAL")
-        cursor.execute("PRAGMA synchronous = FULL")
-        cursor.execute(f"PRAGMA cache_size = -{cache_kib}")
-        cursor.execute("PRAGMA wal_autocheckpoint = 4000")
-        cursor.execute("PRAGMA journal_size_limit = 33554432")
-        cursor.close()
+def connect(path: Path) -> sqlite3.Connection:
+    """For use without SQLAlchemy."""
+    connection: sqlite3.Connection = sqlite3.connect(path, **_DRIVER_OPTIONS)
+    _configure(connection, 4096)
+    return connection
+
+
+def _configure(connection: Any, cache_kib: int) -> None:
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA journal_mode = WAL")
+    cursor.execute("PRAGMA synchronous = FULL")
+    cursor.execute(f"PRAGMA cache_size = -{cache_kib}")
+    cursor.execute("PRAGMA wal_autocheckpoint = 4000")
+    cursor.execute("PRAGMA journal_size_limit = 33554432")
+    cursor.close()
 
 
 def _begin_immediate(connection: Connection) -> None:

@@ -9,7 +9,7 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import cached_property, partial
 from http.client import responses
 from ipaddress import ip_address
@@ -140,11 +140,9 @@ class Egress:
 
     async def _open_to(self, origin: Origin, opener: aiohappyeyeballs.SocketFactoryType | None) -> Connection:
         opened = await _connect(origin.host, origin.port, await self._addresses(origin.host), opener)
-        attach = partial(self._loop.create_connection, Connection, sock=opened)
-        if not origin.tls:
-            return (await attach())[1]
-        with _handshake(origin) as name:
-            return (await attach(ssl=self._https, server_hostname=name))[1]
+        with _handshake(origin) if origin.tls else nullcontext() as name:
+            tls = self._https if origin.tls else None
+            return (await self._loop.create_connection(Connection, sock=opened, ssl=tls, server_hostname=name))[1]
 
     async def _addresses(self, host: str) -> list[str]:
         """Subscribers on one host share a lookup."""
