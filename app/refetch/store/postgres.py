@@ -130,9 +130,13 @@ class Postgres:
         """One for transactions, and one for single reads."""
         writer, reader = (
             create_async_engine(
-                "postgresql+asyncpg://", async_creator=self.connect, pool_size=5, max_overflow=0, hide_parameters=True
+                "postgresql+asyncpg://",
+                async_creator=self.connect,
+                pool_size=size,
+                max_overflow=0,
+                hide_parameters=True,
             )
-            for _ in range(2)
+            for size in (4, 5)
         )
 
         @event.listens_for(reader.sync_engine, "connect")
