@@ -4,7 +4,7 @@ import asyncio
 import secrets
 import sqlite3
 import time
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, ExitStack, asynccontextmanager, contextmanager, nullcontext
 from typing import Any, Literal, get_args
 
@@ -16,11 +16,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import SetupError
 from refetch.core.keyring import Keyring
-from refetch.store import connection_string, dialect, sqlite
+from refetch.store import connection_string, dialect, express, sqlite
 from refetch.store.postgres import Postgres
 
 Topic = Literal["sources", "subscriptions", "unparked"]
-UNAVAILABLE = (DBAPIError, PoolTimeoutError, asyncpg.PostgresError, asyncpg.InterfaceError, OSError)
+_DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, sqlite3.Error)
+UNAVAILABLE = (DBAPIError, PoolTimeoutError, OSError, *_DRIVER_ERRORS)
 """What a query raises when the database is down, full or stuck."""
 
 _SQLITE_CANNOT_STORE = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CORRUPT)
@@ -34,8 +35,12 @@ _POOLED_NEWS_SECONDS = 0.1
 
 def cause(error: BaseException) -> str:
     """The driver's own words, on one line and without the statement."""
-    inner = error.orig if isinstance(error, DBAPIError) and error.orig else error
+    inner = _from_driver(error)
     return str(inner).partition("\n")[0] or type(inner).__name__
+
+
+def _from_driver(error: BaseException) -> BaseException:
+    return error.orig if isinstance(error, DBAPIError) and error.orig else error
 
 
 @contextmanager
@@ -47,9 +52,10 @@ def starting() -> Iterator[None]:
         raise SetupError(f"REFETCH_DATABASE_URL: can't use the database: {cause(error)}") from None
 
 
-def _cannot_store(error: DBAPIError) -> bool:
-    primary_code = getattr(error.orig, "sqlite_errorcode", 0) & 0xFF
-    return primary_code in _SQLITE_CANNOT_STORE or getattr(error.orig, "sqlstate", None) in _POSTGRES_CANNOT_STORE
+def _cannot_store(error: BaseException) -> bool:
+    inner = _from_driver(error)
+    primary_code = getattr(inner, "sqlite_errorcode", 0) & 0xFF
+    return primary_code in _SQLITE_CANNOT_STORE or getattr(inner, "sqlstate", None) in _POSTGRES_CANNOT_STORE
 
 
 class Database:
@@ -63,13 +69,16 @@ class Database:
         self.unparked: list[str] = []  # by this replica, and not yet given a courier
         self._listeners: dict[str, list[Callable[[], None]]] = {topic: [] for topic in get_args(Topic)}
         self._held = ExitStack()
+        self._express: express.PostgresExpress | express.SqliteExpress
         self._turn: AbstractAsyncContextManager[None]
         if self.path is None:
             self._server = Postgres(connection_string.parse(url, environment), self.replica)
             self._writer, self._reader = self._server.engines()
+            self._express = express.PostgresExpress(self._server)
             self._turn = nullcontext()
         else:
             self._writer, self._reader = sqlite.engines(self.path)
+            self._express = express.SqliteExpress(self.path)
             self._turn = asyncio.Lock()  # first come, first served; SQLite's own lock polls and can starve
 
     @property
@@ -82,6 +91,7 @@ class Database:
 
     async def close(self) -> None:
         with self._held:
+            await self._express.close()
             await self._reader.dispose()
             await self._writer.dispose()
 
@@ -92,19 +102,31 @@ class Database:
     @asynccontextmanager
     async def write(self, topic: Topic | None = None) -> AsyncIterator[AsyncConnection]:
         """A transaction. Once it is committed, the topic's listeners hear of it on every replica."""
-        try:
+        with self._noting_failure():
             async with self._turn, self._writer.begin() as connection:
                 yield connection
                 if topic is not None:
                     await self.notify(connection, topic)
-        except DBAPIError as error:
+        if topic is not None:
+            self._tell(topic)
+
+    async def write_at_once(self, steps: Sequence[express.Step]) -> Any:
+        """A transaction in one trip, so of one statement on PostgreSQL. Returns the one value that the first gives."""
+        queries = [express.render(self._writer.dialect, *step) for step in steps]
+        with self._noting_failure():
+            async with self._turn:
+                return await self._express.commit(queries)
+
+    @contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        try:
+            yield
+        except UNAVAILABLE as error:
             if _cannot_store(error):
                 self.write_failure, self._write_failed_at = cause(error), time.monotonic()
             raise
         if self.write_failure and time.monotonic() - self._write_failed_at > _RECOVERY_SECONDS:
             self.write_failure = None
-        if topic is not None:
-            self._tell(topic)
 
     async def notify(self, connection: AsyncConnection, topic: Topic) -> None:
         """The other replicas hear of it once the transaction is committed."""

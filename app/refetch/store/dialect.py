@@ -7,6 +7,7 @@ from typing import Any
 import orjson
 from sqlalchemy import (
     ARRAY,
+    JSON,
     Boolean,
     Column,
     ColumnElement,
@@ -30,6 +31,7 @@ from sqlalchemy.types import TypeEngine
 
 from refetch.store.tables import ColumnType, replicas
 
+Insert = postgresql.Insert | sqlite.Insert
 CHANNEL = "refetch"
 LEASE_SECONDS = 8
 _DISCONNECTED_SECONDS = 2
@@ -46,8 +48,7 @@ class Bulk:
         self._postgres, self._names = postgres, list(columns)
         self.rows: FromClause
         if postgres:
-            types = (Text() if isinstance(type, Text) else type for type in columns.values())
-            arrays = [bindparam(f"_{name}", type_=ARRAY(type)) for name, type in zip(columns, types, strict=True)]
+            arrays = [_array(name, type) for name, type in columns.items()]
             self.rows = func.unnest(*arrays).table_valued(*columns).render_derived("given")
         else:
             each = func.json_each(bindparam("_rows")).table_valued("value")
@@ -77,15 +78,21 @@ class Bulk:
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:
             columns = zip(self._names, zip(*rows, strict=True), strict=True)
-            return {f"_{name}": list(values) for name, values in columns}
+            return {f"_{name}": orjson.dumps(values).decode() for name, values in columns}
         return {"_rows": orjson.dumps(rows).decode()}
 
 
-def insert(postgres: bool, table: Table) -> postgresql.Insert | sqlite.Insert:
+def _array(name: str, type: ColumnType) -> ColumnElement[Any]:
+    """From a parameter in JSON. Given a list, the driver would look at each element in Python."""
+    elements = select(func.json_array_elements_text(cast(bindparam(f"_{name}", type_=Text), JSON)))
+    return cast(func.array(elements.scalar_subquery()), ARRAY(Text() if isinstance(type, Text) else type))
+
+
+def insert(postgres: bool, table: Table) -> Insert:
     return postgresql.insert(table) if postgres else sqlite.insert(table)
 
 
-def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> postgresql.Insert | sqlite.Insert:
+def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> Insert:
     """Inserts the rows, with the parameters named in `shared` added to each."""
     constants = [bindparam(f"_{name}", type_=table.c[name].type) for name in shared]
     # Without a WHERE, SQLite reads the ON of ON CONFLICT as a join's.

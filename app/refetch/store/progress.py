@@ -4,10 +4,25 @@ import asyncio
 import zlib
 from collections.abc import Mapping, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import orjson
-from sqlalchemy import Executable, Integer, LargeBinary, bindparam, func, literal_column, select, update
+from sqlalchemy import (
+    ClauseElement,
+    ColumnElement,
+    FromClause,
+    Integer,
+    LargeBinary,
+    Update,
+    and_,
+    bindparam,
+    exists,
+    func,
+    literal_column,
+    select,
+    update,
+)
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.messages import Body
@@ -15,12 +30,17 @@ from refetch.core.progress import Attempt, History, Message, Position, Progress,
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
+from refetch.store.express import Step
 from refetch.store.tables import attempts, progress
 
 _MAX_GROUP = 500
-_PLAIN = ("subscription_id", "fence", "step", "mode", "failures", "retry_at", "last_error", "test_due")
-_COLUMNS = (*_PLAIN, "attempts", "delivered")
+_Values = tuple[Any, ...]
+_FENCED = ("subscription_id", "fence", "step")
+_COLUMNS = (*_FENCED, "mode", "failures", "retry_at", "last_error", "test_due", "attempts", "delivered")
+_WRITTEN = (*_COLUMNS, "positions", "message")
+_plain_values = attrgetter(*_COLUMNS)
 _ATTEMPT = ("key", "type", "resources", "at", "duration", "status", "error", "reply")
+_LOGGED = ("slot", "number", *_ATTEMPT)
 _PARTS = [(Position._fields.index(part.__name__.lower()), part) for part in (Sweep, History, Repeat)]
 
 
@@ -51,19 +71,25 @@ def from_row(row: Mapping[Any, Any]) -> Progress:
     return Progress(**plain, positions=read_positions(row["positions"]), message=message)
 
 
-def to_row(state: Progress) -> dict[str, Any]:
-    row = {name: getattr(state, name) for name in _COLUMNS}
-    row |= {"positions": write_positions(state.positions), "message": None, "body": None}
+def _values(state: Progress) -> tuple[_Values, bytes | None]:
+    """Those of `_WRITTEN`, and the body."""
+    message = stored_body = None
     if state.message is not None:
         key, body, source, then = state.message
-        row["message"] = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()
-        row["body"] = body.compressed
-    return row
+        message = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()
+        stored_body = body.compressed
+    return (*_plain_values(state), write_positions(state.positions), message), stored_body
+
+
+def to_row(state: Progress) -> dict[str, Any]:
+    values, body = _values(state)
+    return dict(zip(_WRITTEN, values, strict=True), body=body)
 
 
 class _Save(NamedTuple):
-    row: dict[str, Any]
-    attempt: Attempt | None
+    values: _Values
+    body: bytes | None
+    log: _Values | None
     done: asyncio.Future[bool]
 
 
@@ -80,7 +106,8 @@ class ProgressWriter:
         if state.subscription_id in self._waiting:
             return False
         state.attempts += attempt is not None
-        save = _Save(to_row(state), attempt, asyncio.get_running_loop().create_future())
+        log = attempt and self._log_row(state.attempts, attempt)
+        save = _Save(*_values(state), log, asyncio.get_running_loop().create_future())
         self._waiting[state.subscription_id] = save
         if self._flusher is None or self._flusher.done():
             self._flusher = asyncio.create_task(self._flush())
@@ -88,10 +115,12 @@ class ProgressWriter:
         return await save.done
 
     async def log(self, connection: AsyncConnection, entries: Sequence[tuple[str, int, Attempt]]) -> None:
-        """Adds attempts, each with its subscription and its number there."""
-        bulk, statement = _log(self._database.postgres)
-        rows = [(id, number % self.attempts_kept, number, *attempt[:8]) for id, number, attempt in entries]
-        await connection.execute(statement, bulk.params(rows))
+        """Adds attempts that no save goes with, each with its subscription and its number there."""
+        rows = [
+            dict(zip(_LOGGED, self._log_row(number, one), strict=True), subscription_id=id)
+            for id, number, one in entries
+        ]
+        await connection.execute(_into_ring(dialect.insert(self._database.postgres, attempts)), rows)
 
     async def close(self) -> None:
         if self._flusher is not None:
@@ -111,25 +140,22 @@ class ProgressWriter:
             else:
                 for save in group:
                     if not save.done.done():
-                        save.done.set_result(save.row["subscription_id"] in saved)
+                        save.done.set_result(save.values[0] in saved)
 
     async def _commit(self, group: list[_Save]) -> set[str]:
         # Bodies travel as one blob that each row points into, so a shared one is sent once.
-        bodies, starts, rows = bytearray(), dict[bytes, int](), []
-        for save in group:
-            *values, body = save.row.values()
+        bodies, starts, rows = bytearray(), dict[bytes | None, int](), []
+        for values, body, _, _ in group:
             if body is not None and body not in starts:
                 starts[body] = len(bodies) + 1
                 bodies += body
             rows.append((*values, starts.get(body), len(body or b"")))
-        bulk, statement = _update(self._database.postgres)
-        async with self._database.write() as connection:
-            result = await connection.execute(statement, {"_bodies": bytes(bodies), **bulk.params(rows)})
-            saved = set(result.scalars())
-            made = [(row["subscription_id"], row["attempts"], attempt) for row, attempt, _ in group if attempt]
-            if logged := [entry for entry in made if entry[0] in saved]:
-                await self.log(connection, logged)
-        return saved
+        steps = _postgres_steps if self._database.postgres else _sqlite_steps
+        saved = await self._database.write_at_once(steps(rows, [save.log for save in group], bytes(bodies)))
+        return set(orjson.loads(saved or "[]"))
+
+    def _log_row(self, number: int, attempt: Attempt) -> _Values:
+        return number % self.attempts_kept, number, *attempt[: len(_ATTEMPT)]
 
 
 async def recent_attempts(
@@ -143,22 +169,64 @@ async def recent_attempts(
     return [(row[0], Attempt(*row[1:])) for row in rows]
 
 
+def _postgres_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+    bulk, statement = _update_and_log()
+    whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
+    return [(statement, {"_bodies": bodies, **bulk.params(whole)})]
+
+
+def _sqlite_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+    """The update moves the step, so it comes last."""
+    fences = [row[: len(_FENCED)] for row in rows]
+    logged = [fence + log for fence, log in zip(fences, logs, strict=True) if log]
+    plan = (_find_unchanged(), fences), (_log_unchanged(), logged), (_update(False), rows)
+    return [(statement, {"_bodies": bodies, **bulk.params(given)}) for (bulk, statement), given in plan]
+
+
+def _is_unchanged(bulk: Bulk) -> ColumnElement[bool]:
+    return and_(*(progress.c[name] == bulk.rows.c[name] for name in _FENCED))
+
+
 @cache
-def _update(postgres: bool) -> tuple[Bulk, Executable]:
-    names = (*_COLUMNS, "positions", "message")
-    bulk = Bulk.of(postgres, progress, *names, body_start=Integer, body_length=Integer)
+def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
+    """Each row ends with the `carried` columns of an attempt, which this statement doesn't use."""
+    more = {name: attempts.c[name].type for name in carried}
+    bulk = Bulk.of(postgres, progress, *_WRITTEN, body_start=Integer, body_length=Integer, **more)
     given = bulk.rows.c
-    values = {name: given[name] for name in names if name not in ("subscription_id", "fence")} | {
+    values = {name: given[name] for name in _WRITTEN if name not in _FENCED} | {
         "step": given.step + literal_column("1"),
         "body": func.substr(bindparam("_bodies", type_=LargeBinary), given.body_start, given.body_length),
     }
-    unchanged = (progress.c[name] == given[name] for name in ("subscription_id", "fence", "step"))
-    return bulk, update(progress).where(*unchanged).values(values).returning(progress.c.subscription_id)
+    return bulk, update(progress).where(_is_unchanged(bulk)).values(values)
 
 
 @cache
-def _log(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, attempts, "subscription_id", "slot", "number", *_ATTEMPT)
-    insert = dialect.insert_bulk(postgres, attempts, bulk)
+def _update_and_log() -> tuple[Bulk, ClauseElement]:
+    bulk, statement = _update(True, *_LOGGED)
+    saved = statement.returning(*(bulk.rows.c[name] for name in ("subscription_id", *_LOGGED))).cte("saved")
+    log = _log(True, saved, saved.c.number.is_not(None))
+    return bulk, select(func.json_agg(saved.c.subscription_id)).add_cte(log.cte("logged"))
+
+
+@cache
+def _find_unchanged() -> tuple[Bulk, ClauseElement]:
+    """As one value. With RETURNING, SQLite's thread would wait for the interpreter's lock at every row."""
+    bulk = Bulk.of(False, progress, *_FENCED)
+    return bulk, select(func.json_group_array(bulk.rows.c.subscription_id)).where(exists().where(_is_unchanged(bulk)))
+
+
+@cache
+def _log_unchanged() -> tuple[Bulk, ClauseElement]:
+    bulk = Bulk.of(False, progress, *_FENCED, **{name: attempts.c[name].type for name in _LOGGED})
+    return bulk, _log(False, bulk.rows, exists().where(_is_unchanged(bulk)))
+
+
+def _log(postgres: bool, given: FromClause, wanted: ColumnElement[bool]) -> dialect.Insert:
+    names = ["subscription_id", *_LOGGED]
+    rows = select(*(given.c[name] for name in names)).where(wanted)
+    return _into_ring(dialect.insert(postgres, attempts).from_select(names, rows))
+
+
+def _into_ring(insert: dialect.Insert) -> dialect.Insert:
     updates = {name: insert.excluded[name] for name in ("number", *_ATTEMPT)}
-    return bulk, insert.on_conflict_do_update(index_elements=["subscription_id", "slot"], set_=updates)
+    return insert.on_conflict_do_update(index_elements=["subscription_id", "slot"], set_=updates)

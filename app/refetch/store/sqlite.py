@@ -13,6 +13,9 @@ from sqlalchemy.ext.asyncio import AsyncEngine, create_async_engine
 from refetch.core.errors import SetupError
 from refetch.store.connection_string import is_postgres
 
+# With no isolation level the driver opens no transaction of its own.
+_DRIVER_OPTIONS: dict[str, Any] = {"isolation_level": None, "timeout": 30}
+
 
 def sqlite_path(url: str) -> Path | None:
     """None for PostgreSQL."""
@@ -56,21 +59,27 @@ def _engine(path: Path, connections: int) -> AsyncEngine:
         max_overflow=0,
         hide_parameters=True,
         pool_reset_on_return=None,
-        # With no isolation level the driver opens no transaction of its own.
-        connect_args={"isolation_level": None, "timeout": 30},
+        connect_args=_DRIVER_OPTIONS,
     )
-
-    @event.listens_for(engine.sync_engine, "connect")
-    def configure(connection: Any, _: object) -> None:
-        cursor = connection.cursor()
-        cursor.execute("PRAGMA journal_mode = WAL")
-        cursor.execute("PRAGMA synchronous = FULL")
-        cursor.execute(f"PRAGMA cache_size = -{32768 // connections}")
-        cursor.execute("PRAGMA wal_autocheckpoint = 4000")
-        cursor.execute("PRAGMA journal_size_limit = 33554432")
-        cursor.close()
-
+    event.listen(engine.sync_engine, "connect", lambda connection, _: _configure(connection, 32768 // connections))
     return engine
+
+
+def connect(path: Path) -> sqlite3.Connection:
+    """For use without SQLAlchemy."""
+    connection: sqlite3.Connection = sqlite3.connect(path, **_DRIVER_OPTIONS)
+    _configure(connection, 4096)
+    return connection
+
+
+def _configure(connection: Any, cache_kib: int) -> None:
+    cursor = connection.cursor()
+    cursor.execute("PRAGMA journal_mode = WAL")
+    cursor.execute("PRAGMA synchronous = FULL")
+    cursor.execute(f"PRAGMA cache_size = -{cache_kib}")
+    cursor.execute("PRAGMA wal_autocheckpoint = 4000")
+    cursor.execute("PRAGMA journal_size_limit = 33554432")
+    cursor.close()
 
 
 def _begin_immediate(connection: Connection) -> None:
