@@ -57,18 +57,18 @@ def interests(spec: Spec) -> set[Interest]:
     return {Interest(*term, source, type) for term, source, type in product(terms, sources, types)}
 
 
+def is_passed_by(progress: Progress) -> bool:
+    """Whether its last sweep found nothing to say."""
+    spoke_at = progress.spoke_at
+    return any(position.swept_at > spoke_at for position in progress.positions.values())
+
+
 def is_idle(subscription: Subscription, progress: Progress, now: float) -> bool:
-    """Whether it has been silent for a while, or was last woken for nothing."""
     if subscription.manner.handover != "sent" or progress.mode != "active":
         return False
     if progress.message is not None or progress.failures or progress.test_due:
         return False
-    positions, rate = progress.positions.values(), subscription.spec.max_per_second
-    spoke_at = max((position.spoke_at for position in positions), default=0.0)
-    if rate is not None and now < spoke_at + 1 / rate:  # only its courier remembers that wait
-        return False
-    passed_by = any(position.swept_at > spoke_at for position in positions)
-    return passed_by or abs(now - (spoke_at or subscription.created_at)) >= IDLE_SECONDS
+    return is_passed_by(progress) or abs(now - (progress.spoke_at or subscription.created_at)) >= IDLE_SECONDS
 
 
 def parked_until(

@@ -155,6 +155,10 @@ class Progress:
     attempts: int = 0
     delivered: int = 0
 
+    @property
+    def spoke_at(self) -> float:
+        return max((position.spoke_at for position in self.positions.values()), default=0.0)
+
     def position(self, source: str) -> Position:
         """A source newer than the subscription starts below its first gap, and so gets `source_started`."""
         return self.positions.get(source) or Position()

@@ -32,6 +32,9 @@ class Courier:
         self._answer: Attempt | None = None  # not yet committed
         self._cleared = False  # the stored message has been written since the last attempt
         self._rate_limited_until = 0.0  # by the steady clock
+        if rate := stored.subscription.spec.max_per_second:  # the last courier's wait goes on
+            since = max(0.0, clock() - stored.progress.spoke_at)
+            self._rate_limited_until = clock.steady() + 1 / rate - since
         self._epoch = clock() - clock.steady()  # changes only when the clock steps
 
     def listens_to(self, source: str) -> bool:

@@ -46,6 +46,7 @@ def _matches(field: str, terms: Select[*tuple[Any, ...]], parked: bool) -> Selec
     ids = select(func.aggregate_strings(interests.c.subscription_id, ","))
     ids = ids.where(is_field, interests.c.value == value, state if parked else ~state)
     sources, types = (_text(ANY), _SOURCE), (_text(ANY), type)
+    scopes: list[tuple[ColumnElement[bool], ColumnElement[bool]]]
     if field in ("id", "key"):
         scopes = [(interests.c.source.in_(sources), interests.c.type.in_(types))]
     else:  # all such entries share one value, and PostgreSQL would read them all to apply an IN
