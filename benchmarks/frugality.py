@@ -183,40 +183,37 @@ def _prepare():
     gc.enable()  # nothing here is timed, and replies hold cycles
 
 
-async def requests(bench):
+async def requests(bench, name, rate):
     _prepare()
-    for name, (settings, whole_seconds) in FEEDS.items():
-        for rate in RATES:
-            key = f"{name}_{rate}"
-            count, stalest, delay = await _relay(rate, settings, whole_seconds, bench.scaled(_MEASURED_SECONDS))
-            plain, plain_delay = _plain(rate, whole_seconds, bench.scaled(_PLAIN_SECONDS))
-            bench.record(**{key: count, f"{key}_plain": plain, f"{key}_stale": stalest})
-            if rate:
-                bench.record(**{f"{key}_delay": delay, f"{key}_plain_delay": plain_delay})
+    key, (settings, whole_seconds) = f"{name}_{rate}", FEEDS[name]
+    count, stalest, delay = await _relay(rate, settings, whole_seconds, bench.scaled(_MEASURED_SECONDS))
+    plain, plain_delay = _plain(rate, whole_seconds, bench.scaled(_PLAIN_SECONDS))
+    bench.record(**{key: count, f"{key}_plain": plain, f"{key}_stale": stalest})
+    if rate:
+        bench.record(**{f"{key}_delay": delay, f"{key}_plain_delay": plain_delay})
 
 
-async def quota(bench):
+async def quota(bench, name):
     _prepare()
-    records = bench.scaled(QUOTA_RECORDS)
-    for name, settings in QUOTAS.items():
-        daily = {"baseline": {"every_seconds": 86400, "keep_rows": True}}
-        async with _reading(ORDERED | daily | settings, records, records, quota=QUOTA) as reader:
-            upstream = reader.upstream
-            while not reader.status["baseline"]["generation"]:
-                await reader.step()
-            upstream.change_at(QUOTA_RATE)
-            await reader.run(OVERLAP_SECONDS)
-            first, began = reader.status["baseline"]["generation"], reader.clock()
-            before, refused, reader.stalest = upstream.requests, upstream.refused, 0.0
-            await reader.rig.call("POST", "/v1/sources/main/baseline")
-            while reader.status["baseline"]["generation"] == first:
-                await reader.step()
-            minutes = (reader.clock() - began) / 60
-            figures = {"baseline": minutes, "requests": (upstream.requests - before) / minutes}
-            figures["refused"] = upstream.refused - refused
-            (file,) = (await reader.rig.call("GET", "/v1/sources/main/baseline"))["files"]
-            listed = {orjson.loads(row)["id"] for row in (await reader.rig.api.get(file["url"])).text.splitlines()}
-            check(len(listed) == records, f"the baseline holds {len(listed):,} of {records:,} records")
-            await reader.finish_pass()
-            figures |= {"delay": upstream.longest_delay, "stale": reader.stalest}
-        bench.record(**{f"quota_{name}_{figure}": value for figure, value in figures.items()})
+    records, settings = bench.scaled(QUOTA_RECORDS), QUOTAS[name]
+    daily = {"baseline": {"every_seconds": 86400, "keep_rows": True}}
+    async with _reading(ORDERED | daily | settings, records, records, quota=QUOTA) as reader:
+        upstream = reader.upstream
+        while not reader.status["baseline"]["generation"]:
+            await reader.step()
+        upstream.change_at(QUOTA_RATE)
+        await reader.run(OVERLAP_SECONDS)
+        first, began = reader.status["baseline"]["generation"], reader.clock()
+        before, refused, reader.stalest = upstream.requests, upstream.refused, 0.0
+        await reader.rig.call("POST", "/v1/sources/main/baseline")
+        while reader.status["baseline"]["generation"] == first:
+            await reader.step()
+        minutes = (reader.clock() - began) / 60
+        figures = {"baseline": minutes, "requests": (upstream.requests - before) / minutes}
+        figures["refused"] = upstream.refused - refused
+        (file,) = (await reader.rig.call("GET", "/v1/sources/main/baseline"))["files"]
+        listed = {orjson.loads(row)["id"] for row in (await reader.rig.api.get(file["url"])).text.splitlines()}
+        check(len(listed) == records, f"the baseline holds {len(listed):,} of {records:,} records")
+        await reader.finish_pass()
+        figures |= {"delay": upstream.longest_delay, "stale": reader.stalest}
+    bench.record(**{f"quota_{name}_{figure}": value for figure, value in figures.items()})

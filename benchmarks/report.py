@@ -19,7 +19,7 @@ from tests.support.servers import find_postgres
 
 _RELATIONS = {"≥": operator.ge, "≤": operator.le, "<": operator.lt}
 _DATABASES = {None: "", "sqlite": "SQLite", "postgres": "PostgreSQL"}
-_PACKAGES = "refetch-relay", "aiohttp", "httpx", "httpx-aiohttp", "celery", "pgqueuer", "cachetools"
+_PACKAGES = "refetch-relay", "aiohttp", "httpx", "celery", "pgqueuer", "cachetools"
 
 
 def _number(value):
@@ -32,7 +32,7 @@ def _judge(figure, database, figures, value):
     try:
         bound = figure.bound(lambda name: statistics.median(figures.get((name, database)) or figures[name, None]))
     except KeyError:
-        return figure.reason, "not judged: run `peers` and `limits` too"
+        return figure.reason, "not judged: run `peers` too"
     target = f"{figure.relation} {_number(bound)}" + (f" ({figure.reason})" if figure.reason else "")
     return target, "met" if _RELATIONS[figure.relation](value, bound) else "**missed**"
 

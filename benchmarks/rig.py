@@ -3,17 +3,18 @@
 import asyncio
 import re
 import signal
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from contextlib import AsyncExitStack, asynccontextmanager
 from itertools import count
 from pathlib import Path
 
-import psutil
-
 from benchmarks.sink import SECRET, Sink
-from benchmarks.upstream import serve_feeds
+from benchmarks.upstream import random_uuid, serve_feeds
+from benchmarks.usage import exact_cpu_seconds
 from tests.support.process import RelayProcess, eventually
 
 _TROUBLE = re.compile(r'"level":"(warning|error|critical)"|^Traceback')
@@ -25,9 +26,9 @@ _BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\n
 class Bench:
     """One scenario's options and its way to report. `database` is None for work that has no relay in it."""
 
-    def __init__(self, options, database, postgres, figures):
+    def __init__(self, options, runs, database, postgres, figures):
         self.database, self.postgres = database, postgres
-        self.runs, self.scale, self.profile = range(options.runs), options.scale, options.profile
+        self.runs, self.scale, self.profile = range(runs), options.scale, options.profile
         self.against, self._figures = options.against, figures
 
     def scaled(self, size):
@@ -36,6 +37,9 @@ class Bench:
     def record(self, **figures):
         for name, value in figures.items():
             self._figures.setdefault((name, self.database), []).append(value)
+
+    def compare(self, name, base, value):
+        self.record(**{f"{name}_base": base, name: value, f"{name}_ratio": value / base})
 
     @asynccontextmanager
     async def rig(self, *, sources=1, poll_seconds=5, baselines=False, by_time=False, code=None, env=None, more=""):
@@ -100,18 +104,31 @@ class Rig:
         return await self.relay.call("GET", "/v1/sources/s0")
 
     async def publish(self, number):
+        return await self.change([random_uuid() for _ in range(number)])
+
+    async def change(self, ids):
         """Publishes events, and asks for a poll."""
-        changes = self.feed.publish(number)
+        changes = self.feed.change(ids)
         await self.relay.call("POST", "/v1/sources/s0/poll")
         return changes
 
     def cpu_seconds(self):
-        used = psutil.Process(self.relay.process.pid).cpu_times()
-        return used.user + used.system
+        return exact_cpu_seconds(self.relay.process.pid)
 
     def peak_megabytes(self):
         status = Path(f"/proc/{self.relay.process.pid}/status").read_text()
         return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) * 1024 / 1e6
+
+
+async def answer_milliseconds(rigs, path, rounds=11):
+    """Each relay's median time to answer a GET. They take turns, so that a busy moment hits all of them."""
+    times = [[] for _ in rigs]
+    for _ in range(rounds):
+        for rig, taken in zip(rigs, times, strict=True):
+            started = time.monotonic()
+            (await rig.relay.api.get(path)).raise_for_status()
+            taken.append((time.monotonic() - started) * 1000)
+    return [statistics.median(taken) for taken in times]
 
 
 def _show_trouble(log):

@@ -38,6 +38,9 @@ class _Connection(asyncio.Protocol):
         self._data = b""  # no client here sends a request before the last is answered
         if self._sink.hanging and data.startswith(b"POST /hang"):
             self._sink.held.append(self._transport)
+        elif self._sink.down:
+            self._transport.write(b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n")
+            self._sink.refused += 1
         else:
             self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
             self._sink.keep(data[:split], data[split + 4 :])
@@ -48,6 +51,8 @@ class Sink:
 
     async def __aenter__(self):
         self.hanging, self.held = False, []
+        self.down = False  # everyone answers 503
+        self.dated = False  # a change is known by its time too, so that it can be told from the one before
         self.clear()
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(lambda: _Connection(self), "127.0.0.1", backlog=16384)
@@ -60,7 +65,8 @@ class Sink:
 
     def clear(self):
         self.arrivals = defaultdict(dict)  # subscriber: change: when it was first acknowledged
-        self._requests, self._bodies, self._changes, self._keys, self._mentions = [], {}, {}, {}, 0
+        self._requests, self._bodies, self._changes, self._keys = [], {}, {}, {}
+        self.callbacks = self.mentions = self.refused = 0
 
     def release(self):
         self.hanging = False
@@ -69,13 +75,20 @@ class Sink:
 
     def keep(self, head, body):
         body, mentions = self._bodies.get(body) or self._bodies.setdefault(body, (body, body.count(b'"deleted"')))
-        self._mentions += mentions
+        self.callbacks, self.mentions = self.callbacks + 1, self.mentions + mentions
         self._requests.append((time.monotonic(), head, body))
+
+    async def lull(self, seconds=0.5):
+        """Waits until no callback has come for that long, so that checking takes no time from the sender."""
+        before = None
+        while self.callbacks != before:
+            before = self.callbacks
+            await asyncio.sleep(seconds)
 
     async def delivered(self, subscribers, changes, seconds=120):
         """Waits until every subscriber has every change, and returns when the last was acknowledged."""
         deadline, wanted = time.monotonic() + seconds, set(changes)
-        while self._mentions < len(subscribers) * len(wanted) and time.monotonic() < deadline:
+        while self.mentions < len(subscribers) * len(wanted) and time.monotonic() < deadline:
             await asyncio.sleep(0.02)
         while True:
             self._check_requests()
@@ -97,7 +110,9 @@ class Sink:
                 message = orjson.loads(body)
                 check(message["type"] == "resources.invalidated", f"an unexpected message: {body[:300]}")
                 self._changes[body] = [
-                    f"{one['type']}/{one['id']}{' deleted' * one['deleted']}" for one in message["data"]["resources"]
+                    f"{one['type']}/{one['id']}{' deleted' * one['deleted']}"
+                    + (f"@{one['times']['published_at']}" if self.dated else "")
+                    for one in message["data"]["resources"]
                 ]
             arrivals = self.arrivals[text.split(" ", 2)[1][1:]]
             for change in self._changes[body]:

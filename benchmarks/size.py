@@ -1,13 +1,8 @@
-"""Whether size costs anything: a large outbox, a long backlog, and many subscriptions."""
+"""Whether size costs anything: a large outbox, and a long backlog to drain."""
 
-import asyncio
 import statistics
 import time
 
-import psutil
-
-from benchmarks.latency import warm_up
-from benchmarks.sink import check
 from benchmarks.throughput import store
 from benchmarks.upstream import random_uuid
 
@@ -73,38 +68,3 @@ async def _drain(rig, name, changes):
     ended = await rig.sink.delivered([name], changes, seconds=280)
     await rig.relay.call("DELETE", f"/v1/subscriptions/{name}")
     return ended - started
-
-
-async def idle(bench):
-    async with bench.rig() as rig:
-        names = await rig.subscribe(bench.scaled(10_000))
-        await warm_up(rig, names)  # so that each has a position and a history, as in use
-        figures = []
-        for _ in bench.runs:
-            await rig.restart()
-            process = psutil.Process(rig.relay.process.pid)
-            await _settle(process)
-            process.cpu_percent()
-            await asyncio.sleep(bench.scaled(10))
-            cpu, delays = process.cpu_percent(), []
-            for _ in range(5):
-                started = time.monotonic()
-                status = await rig.relay.call("GET", "/v1/status")
-                delays.append((time.monotonic() - started) * 1000)
-                check(status["subscriptions"]["active"] == len(names), "some subscriptions are not active")
-            figures.append({"idle_cpu": cpu, "idle_memory": rig.peak_megabytes(), "status": statistics.median(delays)})
-        # Idle, and not dead.
-        rig.feed.take_served()
-        ended = await rig.sink.delivered(names, await rig.publish(1))
-        bench.record(wake=ended - rig.feed.served[0][0], wake_memory=rig.peak_megabytes())
-        for run in figures:
-            bench.record(**run)
-
-
-async def _settle(process):
-    """Lets a new process load its subscriptions. One that never calms down is measured as it is."""
-    for _ in range(15):
-        process.cpu_percent()
-        await asyncio.sleep(1)
-        if process.cpu_percent() < 20:
-            return

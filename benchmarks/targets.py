@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from benchmarks import repeats
 from benchmarks.client import SHORT_TTL, WORKLOADS
 from benchmarks.frugality import PAGE_SIZE, POLL_SECONDS, QUOTA, QUOTA_RATE, QUOTA_RECORDS, RATES
+from benchmarks.throughput import BATCHED_EVENTS, CELERY_EVENTS, SUBSCRIBERS, UNBATCHED_EVENTS
 
 
 class Figure(NamedTuple):
@@ -73,22 +75,76 @@ def _listening(name, server):
     }
 
 
-RATE = "invalidations/s"
+def _cpu(name):
+    return {
+        f"{name}_cpu": Figure("Its CPU time, with any database server's", "s"),
+        f"{name}_server": Figure("Of that, the server's", "s"),
+    }
+
+
+def _rate(name, label, *target):
+    return {name: Figure(label, "invalidations/s", *target), **_cpu(name)}
+
+
+def _repeats(name, sender):
+    changes = f"{repeats.BURSTS * repeats.BURST:,} skewed changes"
+    return {
+        f"skewed_{name}": Figure(f"{sender}: {changes} to {SUBSCRIBERS} subscribers, from the first to caught up", "s"),
+        f"skewed_{name}_callbacks": Figure("Callbacks", "in all"),
+        f"skewed_{name}_refetches": Figure("Re-fetches that they ask for", "in all"),
+        **_cpu(f"skewed_{name}"),
+        f"outage_{name}": Figure(
+            f"{sender}: {changes} to a subscriber that is down for {repeats.DOWN_SECONDS} s, from its return to caught up",
+            "s",
+        ),
+        f"outage_{name}_refused": Figure("Failed attempts", "in all"),
+        f"outage_{name}_callbacks": Figure("Callbacks", "in all"),
+        f"outage_{name}_refetches": Figure("Re-fetches that they ask for", "in all"),
+    }
+
+
+def _pair(name, first, second, unit, most):
+    return {
+        f"{name}_base": Figure(first, unit),
+        name: Figure(second, unit),
+        f"{name}_ratio": Figure("Against the row before it", "times", "≤", lambda _: most),
+    }
+
+
+def _interest(name, how):
+    among = "The same for 1 of 100,000 subscriptions"
+    return {
+        **_pair(f"{name}_cpu", f"The relay's CPU for a change to a lone subscription {how}", among, "ms", 1.5),
+        **_pair(f"{name}_delay", f"Poll to callback for a lone subscription {how}, median", among, "ms", 1.5),
+    }
+
+
+def _idle(name, path):
+    return _pair(f"idle_{name}", f"`{path}` with 1,000 idle subscriptions", "The same with 100,000", "ms", 2)
+
+
+def _behind(name, what):
+    first = f"{what} with 200 declared subscriptions behind 2,000 changes"
+    return _pair(f"behind_{name}", first, "The same behind 200,000", "ms", 2)
+
+
+_BATCHED = f"{BATCHED_EVENTS:,} events to {SUBSCRIBERS} subscribers, batches of 100"
+_UNBATCHED = f"{UNBATCHED_EVENTS:,} events to {SUBSCRIBERS} subscribers, batches of 1"
 FIGURES = {
-    "fanout": Figure(
-        "20,000 events to 50 subscribers, batches of 100", RATE,
-        "≥", lambda median: 20 * max(median("celery"), median("pgqueuer")), "20 times the faster peer",
+    **_rate(
+        "fanout", _BATCHED,
+        "≥", lambda median: 2 * median("pgqueuer_batched"), "2 times batched PgQueuer",
     ),
-    "unbatched": Figure(
-        "2,000 events to 50 subscribers, batches of 1", RATE,
-        "≥", lambda median: max(median("celery"), median("httpx") / 2), "Celery, and half the bare client",
-    ),
-    "celery": Figure("Celery with Redis, 200 events to 50 subscribers", RATE),
-    "pgqueuer": Figure("PgQueuer, 500 events to 50 subscribers", RATE),
-    "httpx": Figure("Bare client (httpx over aiohttp), batches of 1", RATE),
-    "aiohttp": Figure("aiohttp alone, batches of 1", RATE),
-    "httpx_batched": Figure("Bare client, batches of 100", RATE),
-    "aiohttp_batched": Figure("aiohttp alone, batches of 100", RATE),
+    **_rate("pgqueuer_batched", f"PgQueuer: {_BATCHED}"),
+    **_rate("celery_batched", f"Celery: {_BATCHED}"),
+    **_rate("aiohttp_batched", f"aiohttp alone: {_BATCHED}"),
+    **_rate("unbatched", _UNBATCHED, "≥", lambda median: median("pgqueuer"), "PgQueuer"),
+    **_rate("pgqueuer", f"PgQueuer: {_UNBATCHED}"),
+    **_rate("celery", f"Celery: only {CELERY_EVENTS} events to {SUBSCRIBERS} subscribers, batches of 1"),
+    **_rate("aiohttp", f"aiohttp alone: {_UNBATCHED}"),
+    **_repeats("relay", "Refetch"),
+    **_repeats("pgqueuer", "PgQueuer"),
+    **_repeats("celery", "Celery"),
     "ingest": Figure("Ingest, 1 paused subscription", "events/s", "≥", lambda _: 15_000),
     "ingest_paused": Figure(
         "Ingest, 1,000 paused subscriptions", "events/s",
@@ -111,10 +167,20 @@ FIGURES = {
         "≤", lambda median: 12 * median("drain_short"), "12 times the row above",
     ),
     "drain_memory": Figure("Peak memory in that drain", "MB", "<", lambda _: 250),
-    "idle_cpu": Figure("10,000 idle subscriptions: the relay's CPU", "% of a core", "<", lambda _: 5),
-    "idle_memory": Figure("10,000 idle subscriptions: peak memory", "MB", "<", lambda _: 300),
-    "status": Figure("10,000 idle subscriptions: `/v1/status`", "ms", "≤", lambda _: 200),
-    "wake": Figure("One change to all 10,000", "s"),
+    **_behind("status", "`/v1/status`"),
+    **_behind("metrics", "`/metrics`"),
+    **_behind("listing", "The listing"),
+    **_behind("trace", "A trace"),
+    "adopt": Figure("First start with 100,000 subscriptions that it has never seen, until it is quiet", "s"),
+    "adopt_memory": Figure("Peak memory in that start", "MB"),
+    "idle_cpu": Figure("100,000 idle subscriptions: the relay's CPU", "% of a core", "<", lambda _: 5),
+    "idle_server": Figure("100,000 idle subscriptions: the server's CPU", "% of a core"),
+    "idle_memory": Figure("100,000 idle subscriptions: peak memory", "MB", "<", lambda _: 600),
+    **_idle("status", "/v1/status"),
+    **_idle("metrics", "/metrics"),
+    **_interest("awake", "that is awake"),
+    **_interest("resting", "at rest"),
+    "wake": Figure("One change to all of 10,000 idle subscriptions", "s"),
     "wake_memory": Figure("Peak memory after that change", "MB"),
     "killed": Figure("Work resumes after one of 3 replicas is killed", "s", "≤", lambda _: 15),
     "frozen": Figure("Work resumes after one of 3 replicas is frozen", "s", "≤", lambda _: 15),

@@ -1,98 +1,56 @@
 """How much goes through: fan-out by the relay and by its peers, and ingest."""
 
-import asyncio
-import os
-import shutil
-import signal
-import subprocess
-import sys
-import tempfile
 import time
-from contextlib import ExitStack, contextmanager
 
-from benchmarks.peers.work import SUBSCRIBERS
-from benchmarks.sink import Sink, check
-from benchmarks.upstream import serve_feeds
+from benchmarks import senders
+from benchmarks.sink import check
+from benchmarks.upstream import random_uuid
 from tests.support.process import eventually
-from tests.support.servers import free_port
 
-_WARM_UP_EVENTS = 10
+SUBSCRIBERS, BATCHED_EVENTS, UNBATCHED_EVENTS, CELERY_EVENTS = 50, 20_000, 1_000, 200
 
 
-async def _rate(feed, sink, publish, events):
+async def _rate(bench, name, start, events, max_batch):
     """Invalidations a second, from the first page to the last acknowledgement, once connections are open."""
-    for number in _WARM_UP_EVENTS, events:
-        sink.clear()
-        ended = await sink.delivered(SUBSCRIBERS, await publish(number))
-        started, _ = feed.take_served()[0]
-    return events * len(SUBSCRIBERS) / (ended - started)
-
-
-async def _relay_rates(bench, figure, events, max_batch):
+    events = bench.scaled(events)
     for _ in bench.runs:
-        async with bench.rig() as rig:
-            await rig.subscribe(len(SUBSCRIBERS), max_batch=max_batch)
-            bench.record(**{figure: await _rate(rig.feed, rig.sink, rig.publish, bench.scaled(events))})
+        async with start(bench, SUBSCRIBERS, max_batch) as sender:
+            with sender.recording_cpu(bench, name):
+                ended = await sender.sink.delivered(sender.subscribers, sender.feed.publish(events))
+            bench.record(**{name: events * SUBSCRIBERS / (ended - sender.feed.served[0][0])})
 
 
 async def fanout(bench):
-    await _relay_rates(bench, "fanout", 20_000, max_batch=100)
+    await _rate(bench, "fanout", senders.relay, BATCHED_EVENTS, 100)
 
 
 async def unbatched(bench):
-    await _relay_rates(bench, "unbatched", 2_000, max_batch=1)
+    await _rate(bench, "unbatched", senders.relay, UNBATCHED_EVENTS, 1)
 
 
-@contextmanager
-def _running(command, **environment):
-    with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL, process_group=0) as process:
-        try:
-            yield
-        finally:
-            os.killpg(process.pid, signal.SIGKILL)
+async def pgqueuer(bench):
+    await _rate(bench, "pgqueuer_batched", senders.pgqueuer, BATCHED_EVENTS, 100)
+    await _rate(bench, "pgqueuer", senders.pgqueuer, UNBATCHED_EVENTS, 1)
 
 
-async def _peer_rate(events, module, *roles, **environment):
-    async with serve_feeds(1) as (feed,), Sink() as sink:
-
-        async def publish(number):
-            return feed.publish(number)
-
-        with ExitStack() as stack:
-            for role in roles:
-                command = [sys.executable, "-m", f"benchmarks.peers.{module}", role]
-                stack.enter_context(_running(command, FEED_URL=feed.url, SINK_URL=sink.url, **environment))
-            await asyncio.sleep(2)  # the warm-up proves only that one of the workers has started
-            return await _rate(feed, sink, publish, events)
-
-
-async def peers(bench):
-    check(shutil.which("redis-server"), "Redis is not installed. To get it: apt-get install redis-server")
-    for _ in bench.runs:
-        port = str(free_port())
-        with (
-            tempfile.TemporaryDirectory(prefix="refetch-redis-") as folder,
-            _running(["redis-server", "--bind", "127.0.0.1", "--port", port, "--dir", folder]),
-        ):
-            url = f"redis://127.0.0.1:{port}"
-            bench.record(celery=await _peer_rate(bench.scaled(200), "celery_jobs", "work", "produce", QUEUE_URL=url))
-        url, roles = bench.postgres.create_database(), ["work", "work", "produce"]
-        install = [sys.executable, "-m", "benchmarks.peers.pgqueuer_jobs", "install"]
-        subprocess.run(install, env=os.environ | {"QUEUE_URL": url}, check=True)
-        bench.record(pgqueuer=await _peer_rate(bench.scaled(500), "pgqueuer_jobs", *roles, QUEUE_URL=url))
+async def celery(bench):
+    await _rate(bench, "celery_batched", senders.celery, BATCHED_EVENTS, 100)
+    await _rate(bench, "celery", senders.celery, CELERY_EVENTS, 1)
 
 
 async def limits(bench):
-    for _ in bench.runs:
-        for client in "httpx", "aiohttp":
-            for name, events, batch in (client, 500, "1"), (f"{client}_batched", 20_000, "100"):
-                bench.record(**{name: await _peer_rate(bench.scaled(events), "bare", client, MAX_BATCH=batch)})
+    await _rate(bench, "aiohttp_batched", senders.bare, BATCHED_EVENTS, 100)
+    await _rate(bench, "aiohttp", senders.bare, UNBATCHED_EVENTS, 1)
 
 
 async def store(rig, events):
     """Returns the changes, and the seconds from their first page until the relay says that all are stored."""
-    total = (await rig.source())["events_read"] + events
-    changes = await rig.publish(events)
+    return await store_ids(rig, [random_uuid() for _ in range(events)])
+
+
+async def store_ids(rig, ids):
+    total = (await rig.source())["events_read"] + len(ids)
+    changes = await rig.change(ids)
 
     async def stored():
         # Asking takes the relay's time, so not before the last page has gone.
@@ -120,6 +78,17 @@ async def ingest(bench):
                 await rig.relay.call("POST", "/v1/subscriptions/sub0/pause")
                 rig.sink.clear()
                 bench.record(**{figure: events / seconds})
-        listed = (await many.relay.call("GET", "/v1/subscriptions?limit=1000"))["data"]
-        owed = {one["pending"] for one in listed if one["id"] in names[1:]}
-        check(owed <= {events * len(bench.runs)}, f"paused subscriptions are owed {owed} changes")
+        await check_pending(many, dict.fromkeys(names[1:], events * len(bench.runs)), sample=10)
+
+
+async def check_pending(rig, owed, sample):
+    """Checks every count in the listing, where a large one may be an estimate, and the first few exactly."""
+    listed = {one["id"]: one for one in (await rig.relay.call("GET", "/v1/subscriptions?limit=1000"))["data"]}
+    for name, count in owed.items():
+        shown, estimated = listed[name]["pending"], listed[name].get("pending_estimated")
+        check(shown == count or estimated, f"{name} is owed {count:,} changes, and is listed with {shown:,}")
+        unfiltered = not any(listed[name][f"resource_{part}"] for part in ("types", "ids", "keys"))
+        check(not unfiltered or abs(shown - count) <= count / 10, f"{name}'s {count:,} are estimated at {shown:,}")
+    for name, count in list(owed.items())[:sample]:
+        shown = (await rig.relay.call("GET", f"/v1/subscriptions/{name}"))["pending"]
+        check(shown == count, f"{name} is owed {count:,} changes, and is shown with {shown:,}")

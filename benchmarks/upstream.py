@@ -3,8 +3,9 @@
 import asyncio
 import random
 import time
+import zlib
 from contextlib import asynccontextmanager
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import orjson
 from aiohttp import web
@@ -20,8 +21,21 @@ def random_uuid():
     return f"{text[:8]}-{text[8:12]}-4{text[13:16]}-a{text[17:20]}-{text[20:]}"
 
 
+def key_of(id):
+    return f"{zlib.crc32(id.encode()) % 1_000_000:06}"
+
+
+def _stamp(moment):
+    return f"{moment:%Y-%m-%dT%H:%M:%S.%fZ}"
+
+
+def _times(moment):
+    names = "retrieved_at_min", "retrieved_at_max", "published_at", "source_updated_at"
+    return orjson.Fragment(orjson.dumps(dict.fromkeys(names, _stamp(moment))))
+
+
 class Feed:
-    """Every event names a new product. A change is written `type/id`, here and in the sink."""
+    """Every event names a product. A change is written `type/id`, here and in the sink."""
 
     def __init__(self, url):
         self.url = url
@@ -34,17 +48,20 @@ class Feed:
         self._pages = []
 
     def publish(self, count):
+        return self.change([random_uuid() for _ in range(count)])
+
+    def change(self, ids, *, dated=False):
+        """With `dated`, each event has a time of its own, and its change is written `type/id@time`."""
         now, changes = datetime.now(UTC), []
-        times = dict.fromkeys(["retrieved_at_min", "retrieved_at_max", "published_at", "source_updated_at"], now)
-        times = orjson.Fragment(orjson.dumps(times, option=orjson.OPT_UTC_Z))
-        for start in range(0, count, PAGE_SIZE):
-            resources = [
-                {"type": "product", "id": random_uuid(), "source_key": f"{random.getrandbits(19):06}"}
-                for _ in range(min(PAGE_SIZE, count - start))
-            ]
-            data = orjson.dumps([{"id": random_uuid(), "resource": one, "times": times} for one in resources])
-            named = [f"product/{resource['id']}" for resource in resources]
-            self._pages.append((data, named))
+        shared = _times(now)
+        for start in range(0, len(ids), PAGE_SIZE):
+            events, named = [], []
+            for number, id in enumerate(ids[start : start + PAGE_SIZE], start):
+                at = now - timedelta(microseconds=len(ids) - number) if dated else None
+                resource = {"type": "product", "id": id, "source_key": key_of(id)}
+                events.append({"id": random_uuid(), "resource": resource, "times": _times(at) if at else shared})
+                named.append(f"product/{id}@{_stamp(at)}" if at else f"product/{id}")
+            self._pages.append((orjson.dumps(events), named))
             changes += named
         return changes
 

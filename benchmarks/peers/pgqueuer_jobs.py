@@ -1,43 +1,65 @@
-"""PgQueuer, set as its tuning guide advises for short jobs: asyncpg, uvloop, large batches, and durable tables."""
+"""PgQueuer at its fastest for short jobs: asyncpg, uvloop, large batches, and each long body stored only once."""
 
+import asyncio
 import os
 import sys
+from functools import lru_cache, partial
 
 import aiohttp
 import asyncpg
-import orjson
 import uvloop
-from pgqueuer import AsyncpgDriver, Job, PgQueuer, Queries
+from pgqueuer import AsyncpgDriver, DatabaseRetryEntrypointExecutor, Job, Queries, QueueManager
 
 from benchmarks.peers import work
 
+_BATCH = 500
+# Its own backoff, which doubles from 1 s. It would give up after 5 attempts.
+_RETRYING = partial(DatabaseRetryEntrypointExecutor, max_attempts=100)
 
-async def consume(driver):
-    queuer, session = PgQueuer(driver), aiohttp.ClientSession(raise_for_status=True)
 
-    @queuer.entrypoint("deliver")
+async def consume(queries):
+    manager, session = QueueManager(queries), aiohttp.ClientSession(raise_for_status=True)
+
+    @lru_cache(256)
+    def stored(name):
+        return asyncio.ensure_future(queries.driver.fetch("SELECT body FROM bodies WHERE name = $1", name))
+
+    @manager.entrypoint("deliver", executor_factory=_RETRYING)
     async def deliver(job: Job):
-        subscriber, key, text = orjson.loads(job.payload)
-        data = text.encode()
-        async with session.post(work.url(subscriber), data=data, headers=work.headers(key, data)) as response:
+        subscriber, key, body = job.payload.split(b" ", 2)
+        if not work.is_body(body):
+            body = (await stored(body))[0]["body"]
+        url, headers = work.url(subscriber.decode()), work.headers(key.decode(), body)
+        async with session.post(url, data=body, headers=headers) as response:
             await response.read()
 
-    await queuer.run(batch_size=100)
+    await manager.run(batch_size=_BATCH)
 
 
-async def main(role):
-    driver = AsyncpgDriver(await asyncpg.connect(os.environ["QUEUE_URL"]))
-    queries = Queries(driver)
-    if role == "install":
-        await queries.install()
-        await queries.optimize_autovacuum()
-    elif role == "work":
-        await consume(driver)
-    else:
-        for events, _ in work.pages():
-            payloads = [orjson.dumps(job) for job in work.jobs(events)]
+async def produce(queries):
+    held = []
+    for bodies, last in work.pages():
+        held += bodies
+        if last or len(held) * len(work.subscribers()) >= _BATCH:
+            (stored, jobs), held = work.jobs(held), []
+            if stored:
+                insert = "INSERT INTO bodies SELECT * FROM unnest($1::bytea[], $2::bytea[])"
+                await queries.driver.execute(insert, list(stored), list(stored.values()))
+            payloads = [f"{subscriber} {key} ".encode() + body for subscriber, key, body in jobs]
             await queries.enqueue(["deliver"] * len(payloads), payloads, [0] * len(payloads))
 
 
+async def install(queries):
+    await queries.install()
+    await queries.optimize_autovacuum()
+    await queries.driver.execute("CREATE TABLE bodies (name bytea PRIMARY KEY, body bytea COMPRESSION lz4)")
+
+
+async def main(role):
+    queries = Queries(AsyncpgDriver(await asyncpg.connect(os.environ["QUEUE_URL"])))
+    await {"install": install, "work": consume, "produce": produce}[role](queries)
+
+
 if __name__ == "__main__":
+    work.spare_the_collector()
     uvloop.run(main(sys.argv[1]))

@@ -1,34 +1,50 @@
 """The work that every peer shares: reading the feed, and writing and signing the bodies that the relay would."""
 
+import gc
 import os
 import time
 from datetime import UTC, datetime
+from http.client import HTTPConnection
+from urllib.parse import urlencode, urlsplit
 
-import httpx
 import orjson
 
 from benchmarks.sink import SECRET
 from refetch.core.signing import new_key, secret_bytes, signed_headers
 
-SUBSCRIBERS = [f"sub{index}" for index in range(50)]
+POLL_SECONDS = 0.1
 _KEYS = [secret_bytes(SECRET)]
+_LONGEST_INLINE = 2000  # bytes. Past this, PostgreSQL compresses each job's copy
+
+
+def spare_the_collector():
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def subscribers():
+    return os.environ["SUBSCRIBERS"].split()
 
 
 def pages():
-    """Each page's events, and whether it ends its window. It blocks, so an event loop must be idle meanwhile."""
-    query = {"checkpoint": "0"}
-    with httpx.Client(base_url=os.environ["FEED_URL"], trust_env=False) as client:
-        while True:
-            page = orjson.loads(client.get("/v1/updates/sync", params=query).content)
-            cursor = page["meta"]["page"]["next_cursor"]
-            query = {"cursor": cursor} if cursor else {"checkpoint": page["meta"]["sync"]["checkpoint"]}
-            if page["data"]:
-                yield page["data"], cursor is None
-            else:
-                time.sleep(0.1)
+    """Each page's bodies, and whether it ends its window. A resource that a page repeats is sent once.
+
+    It blocks, so an event loop must be idle meanwhile.
+    """
+    feed, query, most = urlsplit(os.environ["FEED_URL"]), {"checkpoint": "0"}, int(os.environ["MAX_BATCH"])
+    connection = HTTPConnection(feed.netloc)
+    while True:
+        connection.request("GET", f"{feed.path}/v1/updates/sync?{urlencode(query)}")
+        page = orjson.loads(connection.getresponse().read())
+        cursor = page["meta"]["page"]["next_cursor"]
+        query = {"cursor": cursor} if cursor else {"checkpoint": page["meta"]["sync"]["checkpoint"]}
+        if events := list({event["resource"]["id"]: event for event in page["data"]}.values()):
+            yield [_body(events[start : start + most]) for start in range(0, len(events), most)], cursor is None
+        else:
+            time.sleep(POLL_SECONDS)
 
 
-def body(events):
+def _body(events):
     resources = []
     for event in events:
         type, id, key = (event["resource"][name] for name in ("type", "id", "source_key"))
@@ -40,9 +56,15 @@ def body(events):
     return orjson.dumps({"type": "resources.invalidated", "timestamp": datetime.now(UTC), "data": data})
 
 
-def jobs(events):
-    """A subscriber, a key and a body, for each event and subscriber."""
-    return [(name, new_key(), text) for text in (body([event]).decode() for event in events) for name in SUBSCRIBERS]
+def jobs(bodies):
+    """Long bodies by name, to be stored once, and a job for each body and subscriber: subscriber, key, body or name."""
+    names = [new_key().encode() if len(body) > _LONGEST_INLINE else body for body in bodies]
+    stored, everyone = {name: body for name, body in zip(names, bodies, strict=True) if name != body}, subscribers()
+    return stored, [(subscriber, new_key(), name) for name in names for subscriber in everyone]
+
+
+def is_body(body_or_name):
+    return body_or_name.startswith(b"{")
 
 
 def url(subscriber):

@@ -1,0 +1,83 @@
+"""Every scenario, and how it is run."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Literal, NamedTuple
+
+from benchmarks import (
+    backlog,
+    baseline,
+    client,
+    crowd,
+    frugality,
+    latency,
+    listening,
+    repeats,
+    replicas,
+    size,
+    stalls,
+    streams,
+    throughput,
+    turns,
+)
+
+BOTH = "sqlite", "postgres"
+
+
+class Scenario(NamedTuple):
+    """A `virtual` one reads no real clock, so it runs in the background, on the CPU that `patient` ones leave.
+
+    Those measure memory, or waits of seconds. A `timed` one has the machine to itself.
+    """
+
+    name: str
+    work: Callable
+    databases: Sequence[str | None] = BOTH  # None for work that has no relay process in it
+    runs: int = 1  # unless --runs is given
+    pace: Literal["timed", "patient", "virtual"] = "timed"
+    has_pgqueuer: bool = False
+    part: str = ""
+
+
+def _virtual(name, work, *parts):
+    part = ", ".join(map(str, parts))
+    return Scenario(name, partial(_with_parts, work, parts), [None], pace="virtual", part=part)
+
+
+def _with_parts(work, parts, bench):
+    return work(bench, *parts)
+
+
+SCENARIOS = [
+    Scenario("peers", throughput.pgqueuer, [None], runs=3, has_pgqueuer=True, part="PgQueuer"),
+    Scenario("peers", throughput.celery, [None], part="Celery"),
+    Scenario("limits", throughput.limits, [None]),
+    Scenario("fanout", throughput.fanout, runs=3),
+    Scenario("unbatched", throughput.unbatched, runs=3),
+    Scenario("skewed", repeats.skewed, [None, *BOTH], has_pgqueuer=True),
+    Scenario("ingest", throughput.ingest, runs=3),
+    Scenario("latency", latency.latency),
+    Scenario("hanging", latency.hanging),
+    Scenario("listening", listening.listening),
+    Scenario("outbox", size.outbox),
+    Scenario("backlog", backlog.backlog),
+    # These two share a database that takes long to fill, so either name runs both.
+    Scenario("idle", crowd.crowd),
+    Scenario("interest", crowd.crowd),
+    Scenario("wake", crowd.wake),
+    Scenario("baseline", baseline.baseline),
+    Scenario("streams", streams.streams),
+    Scenario("hits", client.hits, [None], runs=3),
+    Scenario("outage", repeats.outage, [None, *BOTH], pace="patient", has_pgqueuer=True),
+    Scenario("replicas", replicas.replicas, ["postgres"], pace="patient"),
+    Scenario("stalls", stalls.stalls, pace="patient"),
+    # The longest first, so that the cores finish together.
+    _virtual("staleness", client.staleness),
+    *(_virtual("quota", frugality.quota, name) for name in frugality.QUOTAS),
+    *(
+        _virtual("requests", frugality.requests, name, rate)
+        for rate in reversed(frugality.RATES)
+        for name in frugality.FEEDS
+    ),
+]
+TURNS = [Scenario("ingest", turns.ingest, runs=3), Scenario("baseline", turns.baseline, runs=3)]

@@ -1,0 +1,66 @@
+"""Changes that repeat: to subscribers that keep up, and to one that is down for a while."""
+
+import asyncio
+import random
+import time
+import uuid
+from itertools import accumulate
+
+from benchmarks import senders
+from benchmarks.sink import check
+from benchmarks.throughput import SUBSCRIBERS
+
+RESOURCES, BURSTS, BURST, BURST_SECONDS, DOWN_SECONDS = 10_000, 10, 2_000, 0.5, 10
+
+
+def _bursts(bench):
+    """The same ids for every sender, drawn by Zipf's law with an exponent of 1."""
+    draw = random.Random(1)
+    ids = [str(uuid.UUID(int=draw.getrandbits(128), version=4)) for _ in range(RESOURCES)]
+    weights = list(accumulate(1 / rank for rank in range(1, RESOURCES + 1)))
+    return [draw.choices(ids, cum_weights=weights, k=bench.scaled(BURST)) for _ in range(BURSTS)]
+
+
+async def _flow(sender, bursts):
+    """Publishes them on time, whatever the sender does. Returns each resource's last change."""
+    sender.sink.dated, began, last = True, time.monotonic(), {}
+    for number, ids in enumerate(bursts):
+        await asyncio.sleep(began + number * BURST_SECONDS - time.monotonic())
+        last.update(zip(ids, sender.feed.change(ids, dated=True), strict=True))
+    return list(last.values())
+
+
+async def _caught_up(bench, name, sender, changes):
+    """When every subscriber had been told of each last change itself, and not of an earlier one to that resource."""
+    await sender.sink.lull()
+    ended = await sender.sink.delivered(sender.subscribers, changes)
+    await sender.sink.lull()
+    bench.record(**{f"{name}_callbacks": sender.sink.callbacks, f"{name}_refetches": sender.sink.mentions})
+    return ended
+
+
+def _senders(bench):
+    starts = [senders.relay] if bench.database else [senders.pgqueuer, senders.celery]
+    return [start for _ in bench.runs for start in starts]
+
+
+async def skewed(bench):
+    for start in _senders(bench):
+        name, bursts = f"skewed_{start.__name__}", _bursts(bench)
+        async with start(bench, SUBSCRIBERS, 100) as sender:
+            with sender.recording_cpu(bench, name):
+                ended = await _caught_up(bench, name, sender, await _flow(sender, bursts))
+            bench.record(**{name: ended - sender.feed.served[0][0]})
+
+
+async def outage(bench):
+    for start in _senders(bench):
+        name, bursts = f"outage_{start.__name__}", _bursts(bench)
+        async with start(bench, 1, 100) as sender:
+            sender.sink.down, began = True, time.monotonic()
+            changes = await _flow(sender, bursts)
+            await asyncio.sleep(began + bench.scaled(DOWN_SECONDS) - time.monotonic())
+            sender.sink.down, returned = False, time.monotonic()
+            check(sender.sink.refused, "nothing was tried while the subscriber was down")
+            ended = await _caught_up(bench, name, sender, changes)
+            bench.record(**{name: ended - returned, f"{name}_refused": sender.sink.refused})

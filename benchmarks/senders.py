@@ -1,0 +1,96 @@
+"""The relay and its peers behind one face, each with a feed that it polls ten times a second, and subscribers to tell."""
+
+import os
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack, asynccontextmanager, contextmanager
+from dataclasses import dataclass
+
+from benchmarks.peers.work import POLL_SECONDS
+from benchmarks.sink import Sink
+from benchmarks.upstream import Feed, serve_feeds
+from benchmarks.usage import cpu_seconds, server_pids, settle
+from tests.support.redis import RedisServer
+
+_WARM_UP_EVENTS = 10
+_ROLES = "work", "work", "produce"  # a worker for each of two cores
+
+
+@dataclass
+class Sender:
+    feed: Feed
+    sink: Sink
+    subscribers: list[str]
+    pids: list[int]
+    server: list[int]  # PostgreSQL's or Redis's
+
+    async def warm_up(self):
+        """Opens the connections."""
+        await self.sink.delivered(self.subscribers, self.feed.publish(_WARM_UP_EVENTS))
+        self.sink.clear()
+        self.feed.take_served()
+
+    @contextmanager
+    def recording_cpu(self, bench, name):
+        own, server = cpu_seconds(*self.pids), cpu_seconds(*self.server)
+        yield
+        own, server = cpu_seconds(*self.pids) - own, cpu_seconds(*self.server) - server
+        bench.record(**{f"{name}_cpu": own + server}, **({f"{name}_server": server} if self.server else {}))
+
+
+@asynccontextmanager
+async def relay(bench, subscribers, max_batch):
+    async with bench.rig(poll_seconds=POLL_SECONDS) as rig:
+        names = await rig.subscribe(subscribers, max_batch=max_batch)
+        pids, server = [rig.relay.process.pid], await server_pids(bench.postgres)
+        sender = Sender(rig.feed, rig.sink, names, pids, server)
+        await sender.warm_up()
+        yield sender
+
+
+def _command(module, role):
+    return [sys.executable, "-m", f"benchmarks.peers.{module}", role]
+
+
+@asynccontextmanager
+async def _peer(module, roles, subscribers, max_batch, server=(), **environment):
+    async with serve_feeds(1) as (feed,), Sink() as sink:
+        names, pids = [f"sub{index}" for index in range(subscribers)], []
+        environment |= {"FEED_URL": feed.url, "SINK_URL": sink.url}
+        environment |= {"SUBSCRIBERS": " ".join(names), "MAX_BATCH": str(max_batch)}
+        with ExitStack() as stack:
+            for role in roles:
+                options = {"env": os.environ | environment, "stdout": subprocess.DEVNULL, "process_group": 0}
+                pids.append(stack.enter_context(subprocess.Popen(_command(module, role), **options)).pid)
+                stack.callback(os.killpg, pids[-1], signal.SIGKILL)
+            sender = Sender(feed, sink, names, pids, list(server))
+            await sender.warm_up()  # which proves only that one of the workers has started
+            await settle(*pids, seconds=0.3)
+            yield sender
+
+
+def bare(_, subscribers, max_batch):
+    return _peer("bare", ["all"], subscribers, max_batch)
+
+
+@asynccontextmanager
+async def pgqueuer(bench, subscribers, max_batch):
+    url = bench.postgres.create_database()
+    # Jobs stay durable. Only its log and its statistics are unlogged.
+    environment = {"QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced"}
+    subprocess.run(_command("pgqueuer_jobs", "install"), env=os.environ | environment, check=True)
+    server = await server_pids(bench.postgres)
+    async with _peer("pgqueuer_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
+        yield sender
+
+
+@asynccontextmanager
+async def celery(_, subscribers, max_batch):
+    # Synced before each answer, as a commit is. The log is never rewritten, which spares Celery that cost.
+    with RedisServer("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", 0) as redis:
+        server = [redis.client().info()["process_id"]]
+        # Its broker is this private Redis, so unpickling as root is safe.
+        environment = {"QUEUE_URL": redis.url, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
+        async with _peer("celery_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
+            yield sender

@@ -1,0 +1,48 @@
+"""The CPU time that processes use."""
+
+import asyncio
+import ctypes
+import time
+from contextlib import suppress
+
+import asyncpg
+import psutil
+
+
+def cpu_seconds(*pids):
+    """Of these processes and all that they started, ended or not."""
+    total = 0.0
+    for parent in map(psutil.Process, pids):
+        for process in parent, *parent.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                used = process.cpu_times()
+                total += used.user + used.system + used.children_user + used.children_system
+    return total
+
+
+async def server_pids(postgres):
+    """The cluster's first process, or nothing where there is no cluster."""
+    if postgres is None:
+        return []
+    connection = await asyncpg.connect(postgres.url)
+    try:
+        return [psutil.Process(connection.get_server_pid()).ppid()]
+    finally:
+        await connection.close()
+
+
+async def settle(*pids, seconds=1.0, limit=300):
+    """Waits until these processes use under a tenth of a core. If they never do, they are measured as they are."""
+    for _ in range(round(limit / seconds)):
+        before = cpu_seconds(*pids)
+        await asyncio.sleep(seconds)
+        if cpu_seconds(*pids) - before < seconds / 10:
+            return
+
+
+def exact_cpu_seconds(pid):
+    """Of one process, to the nanosecond. `cpu_seconds` moves in steps of 10 ms."""
+    clock = ctypes.c_int()
+    if ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock)):
+        raise ProcessLookupError(pid)
+    return time.clock_gettime(clock.value)
