@@ -1,4 +1,4 @@
-"""The relay and its peers behind one face, each with a feed that it polls ten times a second, and subscribers to tell."""
+"""The relay and its peers behind one face. Each polls a feed ten times a second, and tells subscribers."""
 
 import os
 import signal

@@ -94,7 +94,7 @@ def _repeats(name, sender):
         f"skewed_{name}_refetches": Figure("Re-fetches that they ask for", "in all"),
         **_cpu(f"skewed_{name}"),
         f"outage_{name}": Figure(
-            f"{sender}: {changes} to a subscriber that is down for {repeats.DOWN_SECONDS} s, from its return to caught up",
+            f"{sender}: {changes} to 1 subscriber, down for {repeats.DOWN_SECONDS} s, from its return to caught up",
             "s",
         ),
         f"outage_{name}_refused": Figure("Failed attempts", "in all"),

@@ -36,7 +36,8 @@ async def settle(*pids, seconds=1.0, limit=300):
     for _ in range(round(limit / seconds)):
         before = cpu_seconds(*pids)
         await asyncio.sleep(seconds)
-        if cpu_seconds(*pids) - before < seconds / 10:
+        starved = any(psutil.Process(pid).status() == psutil.STATUS_RUNNING for pid in pids)
+        if cpu_seconds(*pids) - before < seconds / 10 and not starved:
             return
 
 
