@@ -18,6 +18,7 @@ from benchmarks.usage import exact_cpu_seconds
 from tests.support.process import RelayProcess, eventually
 
 _TROUBLE = re.compile(r'"level":"(warning|error|critical)"|^Traceback')
+_NO_KEY = "secrets are stored in the clear"  # every relay here says so, which would hide the first real warning
 _profiles = count(1)
 _BY_TOKEN = 'kind = "nektir-updates"\nurl = "{}"\n'
 _BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\npaging = "page"\n'
@@ -132,6 +133,6 @@ async def answer_milliseconds(rigs, path, rounds=11):
 
 
 def _show_trouble(log):
-    lines = [line for line in log.read_text().splitlines() if _TROUBLE.search(line)]
+    lines = [line for line in log.read_text().splitlines() if _TROUBLE.search(line) and _NO_KEY not in line]
     if lines:
         print(f"  a relay logged {len(lines):,} warnings or errors, first: {lines[0][:300]}", flush=True)
