@@ -26,7 +26,7 @@ async def _flow(sender, bursts):
     sender.sink.dated, began, last = True, time.monotonic(), {}
     for number, ids in enumerate(bursts):
         await asyncio.sleep(began + number * BURST_SECONDS - time.monotonic())
-        last.update(zip(ids, sender.feed.change(ids, dated=True), strict=True))
+        last.update(zip(ids, await sender.change(ids, dated=True), strict=True))
     return list(last.values())
 
 

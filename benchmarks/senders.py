@@ -1,4 +1,4 @@
-"""The relay and its peers behind one face. Each polls a feed ten times a second, and tells subscribers."""
+"""The relay and its peers behind one face. Each has a feed to read and subscribers to tell."""
 
 import os
 import signal
@@ -7,10 +7,10 @@ import sys
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
-from benchmarks.peers.work import POLL_SECONDS
 from benchmarks.sink import Sink
-from benchmarks.upstream import Feed, serve_feeds
+from benchmarks.upstream import Feed, random_uuid, serve_feeds
 from benchmarks.usage import cpu_seconds, server_pids, settle
+from tests.support.process import RelayProcess
 from tests.support.redis import RedisServer
 
 _WARM_UP_EVENTS = 10
@@ -24,10 +24,20 @@ class Sender:
     subscribers: list[str]
     pids: list[int]
     server: list[int]  # PostgreSQL's or Redis's
+    relay: RelayProcess | None = None
+
+    async def change(self, ids, *, dated=False):
+        changes = self.feed.change(ids, dated=dated)
+        if self.relay:  # a peer polls ten times a second
+            await self.relay.call("POST", "/v1/sources/s0/poll")
+        return changes
+
+    async def publish(self, number):
+        return await self.change([random_uuid() for _ in range(number)])
 
     async def warm_up(self):
         """Opens the connections."""
-        await self.sink.delivered(self.subscribers, self.feed.publish(_WARM_UP_EVENTS))
+        await self.sink.delivered(self.subscribers, await self.publish(_WARM_UP_EVENTS))
         self.sink.clear()
         self.feed.take_served()
 
@@ -41,10 +51,10 @@ class Sender:
 
 @asynccontextmanager
 async def relay(bench, subscribers, max_batch):
-    async with bench.rig(poll_seconds=POLL_SECONDS) as rig:
+    async with bench.rig() as rig:
         names = await rig.subscribe(subscribers, max_batch=max_batch)
         pids, server = [rig.relay.process.pid], await server_pids(bench.postgres)
-        sender = Sender(rig.feed, rig.sink, names, pids, server)
+        sender = Sender(rig.feed, rig.sink, names, pids, server, rig.relay)
         await sender.warm_up()
         yield sender
 

@@ -16,7 +16,7 @@ async def _rate(bench, name, start, events, max_batch):
     for _ in bench.runs:
         async with start(bench, SUBSCRIBERS, max_batch) as sender:
             with sender.recording_cpu(bench, name):
-                ended = await sender.sink.delivered(sender.subscribers, sender.feed.publish(events))
+                ended = await sender.sink.delivered(sender.subscribers, await sender.publish(events))
             bench.record(**{name: events * SUBSCRIBERS / (ended - sender.feed.served[0][0])})
 
 

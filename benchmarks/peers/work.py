@@ -12,7 +12,7 @@ import orjson
 from benchmarks.sink import SECRET
 from refetch.core.signing import new_key, secret_bytes, signed_headers
 
-POLL_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _KEYS = [secret_bytes(SECRET)]
 _LONGEST_INLINE = 2000  # bytes. Past this, PostgreSQL compresses each job's copy
 
@@ -41,7 +41,7 @@ def pages():
         if events := list({event["resource"]["id"]: event for event in page["data"]}.values()):
             yield [_body(events[start : start + most]) for start in range(0, len(events), most)], cursor is None
         else:
-            time.sleep(POLL_SECONDS)
+            time.sleep(_POLL_SECONDS)
 
 
 def _body(events):
