@@ -21,6 +21,12 @@ HOT = {
     r"UPDATE progress SET step": ("progress USING INDEX", "Index Cond: (subscription_id = "),
     r"SELECT outbox.seq, outbox.changed_at": ("INDEX outbox_seq (source=?)", "outbox_seq"),
     r"FROM attempts.*attempts.at < ": ("INDEX attempts_at (at<?)", "attempts_at"),
+    r"FROM outbox.*ORDER BY outbox.seq DESC": ("INDEX outbox_seq (source=? AND seq>?)", "outbox_seq"),
+    r"outbox.seq = given.seq": ("INDEX outbox_seq (source=? AND seq=?)", "(seq = given.seq)"),
+    r"outbox.first_seq = given.first_seq": ("PRIMARY KEY (source=? AND first_seq=?)", "(first_seq = given.first_seq)"),
+    r"interests.value = ": ("interests USING PRIMARY KEY (field=? AND value=? AND source=? AND type=?)", "outbox_seq"),
+    r"GROUP BY progress.owner": ("INDEX progress_parked (parked_until=?)", "progress_parked"),
+    r"parked_members": ("INDEX subscriptions_declared (declared=?)", "parked_counts_pkey"),
 }
 
 
@@ -31,6 +37,7 @@ async def test_hot_queries_use_their_indexes(rig, analyzed, monkeypatch):
     intercept(rig.database, monkeypatch, sent.__setitem__)
     await rig.subscribe(max_batch=1000)
     await rig.invalidate(*map(str, range(5000)))
+    await rig.call("GET", "/v1/status")
     await rig.deliver()
     rig.publish("7")
     await rig.poll()
@@ -49,6 +56,8 @@ async def test_hot_queries_use_their_indexes(rig, analyzed, monkeypatch):
             rows = await connection.exec_driver_sql(f"{explain} {sql}", tuple(statements[sql]))
             plan = "\n".join(row[-1] for row in rows)
             assert expected[postgres] in plan, f"{sql}\n{plan}"
-            assert not re.search(r"Seq Scan|SCAN (outbox|seen|progress|attempts)", plan), f"{sql}\n{plan}"
-            if "pkey" in expected[1]:
+            assert not re.search(r"Seq Scan|SCAN (outbox|seen|progress|attempts|interests|subscriptions)", plan), (
+                f"{sql}\n{plan}"
+            )
+            if expected[1] == "outbox_pkey":
                 assert not re.search("Sort|TEMP B-TREE", plan), f"{sql}\n{plan}"

@@ -87,27 +87,35 @@ async def count_pending(database: Database, source: Source, position: Position, 
     return int((await database.read(query)).scalar_one())
 
 
-_WAITING = [_c[name] for name in Waiting._fields]
-_NEWEST = (
-    select(*_WAITING).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc()).limit(EXACT_ROWS + 1)
-)
+_NEWEST = select(*_c[Waiting._fields]).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc())
 
 
 async def backlog(database: Database, source: str, after: int) -> Backlog:
     """Enough of the rows above a sequence number to count them, or to estimate a large number."""
-    newest = [Waiting(*row) for row in await database.read(_NEWEST, {"_source": source, "_after": after})]
+    rows = await database.read(_NEWEST.limit(EXACT_ROWS + 1), {"_source": source, "_after": after})
+    newest = [Waiting(*row) for row in rows]
     if len(newest) <= EXACT_ROWS:
         return Backlog(newest)
-    older, (bulk, statement) = list(bands(after, newest.pop().seq)), _sample(database.postgres)
-    params = {"_source": source, **bulk.params([(seq,) for band in older for seq in band.sample])}
-    found = {row.seq: Waiting(*row) for row in await database.read(statement, params)}
+    older = list(bands(after, newest.pop().seq))
+    # In two steps: asked for whole rows by `seq`, SQLite would rather scan the source for each.
+    places = await _look_up(database, source, ("first_seq",), "seq", [(seq,) for band in older for seq in band.sample])
+    found = {row[0]: Waiting(*row) for row in await _look_up(database, source, Waiting._fields, "first_seq", places)}
     return Backlog(newest, [(band, [found[seq] for seq in band.sample if seq in found]) for band in older])
 
 
+async def _look_up(
+    database: Database, source: str, columns: tuple[str, ...], key: str, values: list[tuple[Any, ...]]
+) -> list[tuple[Any, ...]]:
+    if not values:
+        return []
+    bulk, statement = _by_key(database.postgres, columns, key)
+    return list(map(tuple, await database.read(statement, {"_source": source, **bulk.params(values)})))
+
+
 @cache
-def _sample(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, outbox, "seq")
-    return bulk, bulk.lookup(_WAITING, _c.seq)
+def _by_key(postgres: bool, columns: tuple[str, ...], key: str) -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(postgres, outbox, key)
+    return bulk, bulk.lookup([_c[name] for name in columns], _c[key])
 
 
 async def find(
