@@ -303,6 +303,15 @@ async def test_the_address_policy_applies_to_the_address_that_is_dialled(lite, s
 
 
 @slow
+async def test_an_open_connection_does_not_outlive_the_policy_that_allowed_it(lite, servers):
+    await lite.start()
+    await subscribe(lite, servers().url)
+    assert await announce(lite, "1") is None
+    lite.relay._egress.policy.allowed = ()
+    assert "127.0.0.1 is not a public address" in await announce(lite, "2")
+
+
+@slow
 async def test_with_a_callback_proxy_only_listed_networks_are_dialled_and_directly(lite, servers, monkeypatch):
     server = servers()
     lite.env["REFETCH_CALLBACK_PROXY"] = f"http://{urlsplit(lite.subscriber.url).netloc}"

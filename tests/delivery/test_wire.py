@@ -4,13 +4,14 @@ import asyncio
 import re
 import ssl
 import subprocess
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack, nullcontext, suppress
 from ipaddress import ip_network
+from types import SimpleNamespace
 
 import pytest
 
 from refetch.clock import HOST_CLOCK
-from refetch.targets import connection
+from refetch.targets import connection, http
 from refetch.targets.egress import Egress
 from refetch.targets.response import Response
 from refetch.targets.route import route_to
@@ -36,7 +37,12 @@ CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
         (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 103 Hints\r\nLink: x\r\n\r\n" + HELLO, 200, b"hello", True, True),
         (b"HTTP/1.1 101 Switching\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n", 101, b"", True, False),
         (b"HTTP/1.1 204\r\n\r\n", 204, b"", True, True),
-        (b"HTTP/1.1 304 Same\r\nContent-Length: 5\r\n\r\n", 304, b"", True, True),
+        (b"HTTP/1.1 304 Same\r\nContent-Length: 5\r\n\r\n", 304, b"", True, False),
+        (b"HTTP/1.1 204\r\nContent-Length: 0\r\n\r\n", 204, b"", True, True),
+        (b"HTTP/1.1 204\r\nContent-Length: 2\r\n\r\n", 204, b"", True, False),
+        (CHUNKED.replace(b"200", b"204"), 204, b"", True, False),
+        (b"HTTP/1.1 099 Odd\r\n\r\nwithout end", 0, b"", False, False),
+        (CHUNKED.replace(b"200", b"199") + b"ffffffff\r\nwithout end", 0, b"", False, False),
         (CHUNKED + b"2 \r\nhe\r\n3\r\nllo\r\n0\r\nTrailer: x\r\n\r\n", 200, b"hello", True, True),
         (CHUNKED + b"2\r\nhe\r\nnonsense\r\n", 200, b"he", False, False),
         (OK + b"\r\nhello", 200, b"hello", True, False),
@@ -78,6 +84,7 @@ class Wire:
 
     def __init__(self, stack):
         self.answer, self.heads, self.writers, self.ended = HELLO, [], [], asyncio.Event()
+        self.after_answer = None  # awaited with the reader, before the next request is read
         self.resolver, self._stack = Resolver(), stack
         self.resolver.names |= dict.fromkeys(["shop.test", "other.test"], "127.0.0.1")
 
@@ -92,6 +99,8 @@ class Wire:
                         await writer.start_tls(tls)
                     else:
                         writer.write(self.answer)
+                        if self.after_answer:
+                            await self.after_answer(reader)
             writer.close()
             self.ended.set()
 
@@ -102,19 +111,37 @@ class Wire:
         self._egress = Egress([ip_network("127.0.0.0/8")], proxy, HOST_CLOCK, self.resolver)
         self._stack.push_async_callback(self._egress.close)
 
-    async def ask(self, host="shop.test", seconds=10):
+    async def ask(self, host="shop.test", seconds=10, method="POST"):
         url = self._url.format(host)
-        link, _ = await self._egress.request("POST", url, {}, b"", seconds)
+        link, _ = await self._egress.request(method, url, {}, b"", seconds)
         try:
             return await link.read(100, seconds)
         finally:
             self._egress.release(url, link)
+
+    async def exchange(self, data):
+        subscription = SimpleNamespace(spec=SimpleNamespace(url=self._url.format("shop.test"), headers={}))
+        return await http.exchange(self._egress, subscription, "key", "POST", {}, data, 0)
+
+    def allow(self, network):
+        self._egress.policy.allowed = [ip_network(network)]
 
 
 @pytest.fixture
 async def wire():
     async with AsyncExitStack() as stack:
         yield Wire(stack)
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A server's context for shop.test, and the file that a client must trust."""
+    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout - -addext"
+    pem = tmp_path / "subscriber.pem"
+    pem.write_bytes(subprocess.run([*command.split(), "subjectAltName=DNS:shop.test"], capture_output=True).stdout)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(pem)
+    return tls, pem
 
 
 async def test_a_connection_is_used_again_until_it_has_been_idle_too_long(wire, monkeypatch):
@@ -133,6 +160,52 @@ async def test_a_connection_that_ends_or_speaks_while_idle_is_not_used_again(wir
     meanwhile(wire.writers[0])
     await wire.ended.wait()
     assert (await wire.ask(), len(wire.writers)) == (b"hello", 2)
+
+
+@pytest.mark.parametrize(("method", "repeated"), [("PURGE", True), ("DELETE", True), ("POST", False)])
+async def test_a_purge_that_meets_the_close_of_an_idle_connection_takes_a_new_one(wire, method, repeated):
+    await wire.start()
+    await wire.ask()
+    wire.writers[0].transport.abort()  # unnoticed until the loop's next turn
+    with nullcontext() if repeated else pytest.raises(OSError, match="the request failed"):
+        assert await wire.ask(method=method) == b"hello"
+    assert len(wire.writers) == 1 + repeated
+
+
+async def test_an_open_connection_does_not_outlive_the_policy_that_allowed_it(wire):
+    await wire.start()
+    await wire.ask()
+    wire.allow("127.0.0.2/32")
+    with pytest.raises(OSError, match="REFETCH_ALLOW_NETWORKS"):
+        await wire.ask()
+    await wire.ended.wait()
+
+
+@pytest.mark.parametrize("way", ["plain", "tls", "tunnel"])
+@pytest.mark.parametrize("reads", [True, False])
+async def test_an_acknowledgement_that_comes_first_counts_once_the_message_is_sent(
+    wire, certificate, monkeypatch, way, reads
+):
+    tls, pem = certificate
+    monkeypatch.setenv("SSL_CERT_FILE", str(pem))
+    await wire.start(None if way == "plain" else tls, way == "tunnel")
+    await wire.ask()
+    size, received, may_read = 16 * 2**20, [], asyncio.Event()  # more than the sockets hold
+
+    async def read(reader):
+        await may_read.wait()
+        received.append(len(await reader.readexactly(size)))
+
+    wire.answer, wire.after_answer = HELLO.replace(OK, OK + b"Connection: close\r\n"), read
+    flush = connection.Connection.flush
+    monkeypatch.setattr(connection.Connection, "flush", lambda link, seconds: flush(link, seconds * reads))
+    if reads:
+        may_read.set()
+    answer = await wire.exchange(bytes(size))
+    may_read.set()
+    await wire.ended.wait()
+    unread = "answered 200, but did not read the whole message within 15 s"
+    assert (answer.error, received) == ((None, [size]) if reads else (unread, []))
 
 
 async def test_a_late_answer_is_not_taken_for_the_next_requests(wire):
@@ -169,12 +242,8 @@ async def test_a_name_that_did_not_resolve_is_looked_up_again(wire):
 
 @pytest.mark.parametrize("tunnel", [False, True])
 @pytest.mark.parametrize("trusted", [False, True])
-async def test_tls_needs_a_trusted_certificate_for_the_very_name(wire, tmp_path, monkeypatch, trusted, tunnel):
-    command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout - -addext"
-    pem = tmp_path / "subscriber.pem"
-    pem.write_bytes(subprocess.run([*command.split(), "subjectAltName=DNS:shop.test"], capture_output=True).stdout)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(pem)
+async def test_tls_needs_a_trusted_certificate_for_the_very_name(wire, certificate, monkeypatch, trusted, tunnel):
+    tls, pem = certificate
     await wire.start(tls, tunnel)
     if trusted:
         monkeypatch.setenv("SSL_CERT_FILE", str(pem))

@@ -1,12 +1,18 @@
 """HTTP/1.1 connections, each with one request at a time, and the pool in which they wait for the next."""
 
 import asyncio
+import ssl
 from collections.abc import Hashable
 from typing import cast
 
 from refetch.targets.response import Response
 
 IDLE_SECONDS = 4.0  # below the common 5 s, after which a server may close as we send
+_FLUSH_CHECK_SECONDS = 0.01  # under TLS, nothing tells us when the socket's buffer is empty
+
+
+class UnansweredError(OSError):
+    """The connection ended before any of an answer came."""
 
 
 class Connection(asyncio.Protocol):
@@ -14,22 +20,40 @@ class Connection(asyncio.Protocol):
 
     def __init__(self) -> None:
         self.open = True
+        self.permit: object = None  # whatever its address was checked against
+        self._layers: list[asyncio.Transport] = []  # TLS counts none of what waits in the transport below it
         self._loop = asyncio.get_running_loop()
         self._response: Response | None = None  # from `ask` until `finish`
         self._arrival: asyncio.Future[bool] | None = None
 
+    async def start_tls(self, context: ssl.SSLContext, name: str) -> None:
+        """Closes the connection if it fails."""
+        try:
+            secured = self.open and await self._loop.start_tls(self.transport, self, context, server_hostname=name)
+            if not secured:
+                raise ConnectionResetError
+        except BaseException:
+            self.abort()
+            raise
+        self.connection_made(secured)
+
     async def ask(self, request: bytes, deadline: float) -> Response:
-        """Returns once the headers have come. Or raises TimeoutError, or an OSError that says why they won't."""
+        """Returns once the headers have come. Or closes, and raises TimeoutError or an OSError that says why."""
         response = self._response = Response()
-        if self.open:
-            self.transport.write(request)
-        else:
-            response.feed_end(None)
-        while not response.status:
-            if response.problem:
-                raise OSError(0, response.problem)
-            if not await self._more(deadline):
-                raise TimeoutError
+        try:
+            if self.open:
+                self.transport.write(request)
+            else:
+                response.feed_end(None)
+            while not response.status:
+                if response.problem:
+                    raise (OSError if response.begun else UnansweredError)(0, response.problem)
+                if not await self._more(deadline):
+                    raise TimeoutError
+        except BaseException:
+            self.finish()
+            self.abort()
+            raise
         return response
 
     async def read(self, most: int, seconds: float) -> bytes:
@@ -41,13 +65,29 @@ class Connection(asyncio.Protocol):
             pass
         return bytes(response.body[:most])
 
+    def is_sending(self) -> bool:
+        """A server may answer before it has read the whole request."""
+        if self.open:
+            for layer in self._layers:
+                if layer.get_write_buffer_size():
+                    return True
+        return False
+
+    async def flush(self, seconds: float) -> bool:
+        """False if the server has neither taken the rest of the request in time, nor hung up on it."""
+        deadline = self._loop.time() + seconds
+        while self.is_sending():
+            if self._loop.time() >= deadline:
+                return False
+            await asyncio.sleep(_FLUSH_CHECK_SECONDS)
+        return True
+
     def finish(self) -> bool:
         """Ends the request. True if the connection is fit for another."""
         response, self._response = self._response, None
         assert response is not None
         response.close()
-        # A server may answer before it has read the whole request.
-        return response.keep_alive and not self.transport.get_write_buffer_size()
+        return response.keep_alive and not self.is_sending()
 
     def abort(self) -> None:
         """Closing in order would wait for a server that has stopped reading."""
@@ -57,16 +97,17 @@ class Connection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
+        self._layers.append(self.transport)
 
     def data_received(self, data: bytes) -> None:
-        if self._response is None or self._response.problem:
+        if self._response is None:
             self.abort()  # or these bytes would pass for the next request's answer
-        else:
+        elif not self._response.problem:
             self._response.feed(data)
             self._wake()
 
     def eof_received(self) -> None:
-        if self.transport.get_write_buffer_size():
+        if self.is_sending():
             self.abort()
         self.connection_lost(None)
 
@@ -99,13 +140,14 @@ class Pool:
         self._loop = asyncio.get_running_loop()
         self._idle: dict[Hashable, dict[Connection, asyncio.TimerHandle]] = {}
 
-    def take(self, origin: Hashable) -> Connection | None:
-        """The one that was used last, so that spare ones expire."""
+    def take(self, origin: Hashable, permit: object) -> Connection | None:
+        """The one that was used last, so that spare ones expire. Any with another permit is closed."""
         while origin in self._idle:
             connection = next(reversed(self._idle[origin]))
             self._remove(origin, connection)
-            if connection.open:
+            if connection.open and connection.permit is permit:
                 return connection
+            connection.abort()
         return None
 
     def keep(self, origin: Hashable, connection: Connection) -> None:
@@ -113,9 +155,11 @@ class Pool:
         self._idle.setdefault(origin, {})[connection] = expiry
 
     def close(self) -> None:
-        for origin in list(self._idle):
-            while connection := self.take(origin):
+        for idle in self._idle.values():
+            for connection, expiry in idle.items():
+                expiry.cancel()
                 connection.abort()
+        self._idle.clear()
 
     def _expire(self, origin: Hashable, connection: Connection) -> None:
         self._remove(origin, connection)

@@ -9,8 +9,8 @@ import os
 import socket
 import ssl
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from functools import cached_property, partial
+from contextlib import contextmanager, suppress
+from functools import cached_property
 from http.client import responses
 from ipaddress import ip_address
 
@@ -23,7 +23,7 @@ from refetch.core.addresses import Network
 from refetch.core.errors import InvalidError
 from refetch.core.redaction import url_secrets
 from refetch.loops import cancel
-from refetch.targets.connection import Connection, Pool
+from refetch.targets.connection import Connection, Pool, UnansweredError
 from refetch.targets.idle import IdleConnections
 from refetch.targets.policy import AddressPolicy, AddressRefusedError
 from refetch.targets.response import Response
@@ -100,14 +100,17 @@ class Egress:
         route, deadline = route_to(url), self._loop.time() + seconds
         if self._proxy and (problem := await self.policy.refusal_if_proxied(route.origin.host)):
             raise AddressRefusedError(problem)
-        if (connection := self._pool.take(route.origin)) is None:
-            async with asyncio.timeout_at(deadline):
-                connection = await self._open(route, deadline)
-        try:
-            return connection, await connection.ask(route.request(method, headers, data, self._proxy), deadline)
-        except BaseException:
-            connection.abort()
-            raise
+        request, allowed = route.request(method, headers, data, self._proxy), self.policy.allowed
+        if connection := self._pool.take(route.origin, allowed):  # a busy one would otherwise outlive a reload
+            try:
+                return connection, await connection.ask(request, deadline)
+            except UnansweredError:
+                if method == "POST":  # the others are safe to repeat, and a server may close an idle one as we send
+                    raise
+        async with asyncio.timeout_at(deadline):
+            connection = await self._open(route, deadline)
+        connection.permit = allowed
+        return connection, await connection.ask(request, deadline)
 
     def release(self, url: str, connection: Connection) -> None:
         if connection.finish():
@@ -122,27 +125,28 @@ class Egress:
             connection = await self._open_to(self._proxy.origin, None)  # the operator's choice, so at any address
         if not route.origin.tls:
             return connection
-        try:
-            with _about_the_proxy():
-                status = (await connection.ask(route.tunnel_request(self._proxy), deadline)).status
-                if status != 200:
-                    raise OSError(0, f"the proxy answered {status} ({responses.get(status, 'unknown')})")
+        with _about_the_proxy():
+            status = (await connection.ask(route.tunnel_request(self._proxy), deadline)).status
             connection.finish()
-            with _handshake(route.origin) as name:
-                secure = partial(self._loop.start_tls, connection.transport, connection, self._https)
-                if not (secured := connection.open and await secure(server_hostname=name)):
-                    raise ConnectionResetError
-        except BaseException:
-            connection.abort()
-            raise
-        connection.connection_made(secured)
+            if status != 200:
+                connection.abort()
+                raise OSError(0, f"the proxy answered {status} ({responses.get(status, 'unknown')})")
+        await self._secure(connection, route.origin)
         return connection
 
     async def _open_to(self, origin: Origin, opener: aiohappyeyeballs.SocketFactoryType | None) -> Connection:
         opened = await _connect(origin.host, origin.port, await self._addresses(origin.host), opener)
-        with _handshake(origin) if origin.tls else nullcontext() as name:
-            tls = self._https if origin.tls else None
-            return (await self._loop.create_connection(Connection, sock=opened, ssl=tls, server_hostname=name))[1]
+        _, connection = await self._loop.create_connection(Connection, sock=opened)
+        if origin.tls:
+            await self._secure(connection, origin)
+        return connection
+
+    async def _secure(self, connection: Connection, origin: Origin) -> None:
+        try:
+            await connection.start_tls(self._https, origin.host.rstrip("."))
+        except OSError as problem:
+            reason = str(problem) or "the server closed the connection"
+            raise OSError(0, f"TLS with {origin.host} failed: {reason}") from None
 
     async def _addresses(self, host: str) -> list[str]:
         """Subscribers on one host share a lookup."""
@@ -183,16 +187,6 @@ async def _connect(
     except OSError as problem:
         reason = os.strerror(problem.errno) if problem.errno else problem.strerror or problem
         raise OSError(0, f"can't connect to {host}:{port}: {reason}") from None
-
-
-@contextmanager
-def _handshake(origin: Origin) -> Iterator[str]:
-    """Yields the name that the certificate must have."""
-    try:
-        yield origin.host.rstrip(".")
-    except OSError as problem:
-        reason = str(problem) or "the server closed the connection"
-        raise OSError(0, f"TLS with {origin.host} failed: {reason}") from None
 
 
 @contextmanager

@@ -56,6 +56,9 @@ async def exchange(
             reply, error = await read_outcome(connection, response)
         else:
             reply = await connection.read(REPLY_BYTES, REPLY_SECONDS)
+        # A subscriber may acknowledge first and read afterwards. Hanging up would lose what it acknowledged.
+        if error is None and connection.is_sending() and not await connection.flush(ANSWER_SECONDS):
+            error = f"answered {status}, but did not read the whole message within {ANSWER_SECONDS:g} s"
     finally:
         egress.release(url, connection)
     if error is None:

@@ -13,6 +13,7 @@ import orjson
 from redis import exceptions
 from redis.asyncio import Connection
 
+from refetch.core.addresses import Network
 from refetch.core.key_templates import PLACEHOLDERS, KeySpace, KeyTemplate
 from refetch.core.messages import Body
 from refetch.core.subscription import Manner, Spec, Subscription
@@ -120,12 +121,12 @@ class _Scan:
 class _Link(Connection):
     """A connection on a socket that the address policy has passed. It can't dial another."""
 
-    def __init__(self, spec: Spec, arguments: Mapping[str, Any]) -> None:
+    def __init__(self, spec: Spec, allowed: Sequence[Network], arguments: Mapping[str, Any]) -> None:
         host, port, _, database, user, password = _address(spec)
         super().__init__(
             host=host, port=port, db=database, username=user, password=password, protocol=2, socket_timeout=None
         )
-        self.spec, self._arguments = spec, arguments
+        self.spec, self.allowed, self._arguments = spec, allowed, arguments
         # A cursor means nothing to a Redis that has restarted or taken over, so it lasts only as long as the socket.
         self.scan: _Scan | None = None
 
@@ -146,11 +147,11 @@ class _Link(Connection):
 
 
 async def _connect(spec: Spec, egress: Egress) -> _Link:
-    address = _address(spec)
+    address, allowed = _address(spec), egress.policy.allowed
     async with asyncio.timeout(ANSWER_SECONDS):
         socket = await egress.dial(address.host, address.port)
         tls = {"ssl": egress.tls, "server_hostname": address.host} if address.tls else {}
-        link = _Link(spec, {"sock": socket, **tls})
+        link = _Link(spec, allowed, {"sock": socket, **tls})
         try:
             await link.connect()  # type: ignore[no-untyped-call]
             _check_server(await link.ask("HELLO", 2))
@@ -188,7 +189,7 @@ async def _test(spec: Spec, egress: Egress) -> Answer:
 async def _deliver(subscription: Subscription, key: str, body: Body, egress: Egress) -> Answer:
     spec, data = subscription.spec, orjson.loads(body.data)["data"]
     link = egress.idle.take(subscription.id)
-    if not (isinstance(link, _Link) and link.spec == spec):
+    if not (isinstance(link, _Link) and link.spec == spec and link.allowed == egress.policy.allowed):
         if link is not None:
             await link.close()
         link = await _connect(spec, egress)

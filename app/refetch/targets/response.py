@@ -4,6 +4,7 @@ import httptools
 
 MAX_HEADER_BYTES = 64 * 1024
 MAX_HEADERS = 256
+_BODY_HEADERS = (b"content-length", b"transfer-encoding")
 _TOO_LARGE = f"the answer's headers are past the limit of {MAX_HEADERS}, of 64 KiB each"
 
 
@@ -19,6 +20,7 @@ class Response:
         self.body = bytearray()
         self.complete = False
         self.keep_alive = False  # it is complete, nothing followed it, and the server will take another request
+        self.begun = False
         self.problem: str | None = None  # why no more of it will come
         self._headers: list[tuple[bytes, bytes]] = []
         self._held_bytes = 0  # fed since the parser last gave anything back, which it may be keeping
@@ -57,6 +59,7 @@ class Response:
     def on_message_begin(self) -> None:
         if self.complete:
             raise _StopError
+        self.begun = True
         self._headers.clear()  # those of a 1xx
 
     def on_header(self, name: bytes, value: bytes) -> None:
@@ -68,13 +71,21 @@ class Response:
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()
+        if status < 100:
+            raise _StopError
         if status >= 200 or status == 101:  # the other 1xx come before the real answer
             self.status = status
 
     def on_body(self, data: bytes) -> None:
+        if not self.status:  # a 1xx has no body, and nobody is reading yet who would stop at a limit
+            raise _StopError
         self._held_bytes = 0
         self.body += data
 
     def on_message_complete(self) -> None:
         if self.status:
             self.complete, self.keep_alive = True, self.status != 101 and self._parser.should_keep_alive()
+        if self.status in (204, 304):  # these have no body, so one that is sent anyway would start the next answer
+            for name, value in self._headers:
+                if name.lower() in _BODY_HEADERS and value != b"0":
+                    self.keep_alive = False
