@@ -1,9 +1,14 @@
 import asyncio
 
+import pytest
+from sqlalchemy import select, text
+
 from refetch.core.messages import Body
 from refetch.core.progress import Attempt, Message
-from refetch.store import subscriptions
+from refetch.store import subscriptions, tables
+from refetch.store.database import UNAVAILABLE
 from refetch.store.progress import ProgressWriter, recent_attempts
+from tests.support.process import eventually
 
 AWKWARD = 'NULL, {"é\\n"}\n\t\\ 😀'
 
@@ -29,3 +34,55 @@ async def test_a_group_stores_each_save_as_given_and_nothing_of_those_that_are_f
     assert [stored[id] for id in ("answered", "unanswered")] == [states["answered"], states["unanswered"]]
     assert [stored[id].message for id in ("edited", "overtaken")] == [None, None]
     assert [await recent_attempts(rig.database, id, None, 10) for id in ids] == [[(1, attempt)], [], [], [], []]
+
+
+async def states_of(rig, *ids):
+    await rig.start()
+    for id in ids:
+        await rig.subscribe(id)
+    return [(await subscriptions.get(rig.database, id)).progress for id in ids]
+
+
+def lock(id, **how):
+    return select(tables.progress.c.step).where(tables.progress.c.subscription_id == id).with_for_update(**how)
+
+
+def waiting_for_locks(rig, count):
+    query = text("SELECT count(*) FROM pg_stat_activity WHERE wait_event_type = 'Lock' AND application_name = :name")
+
+    async def check():
+        return (await rig.database.read(query, {"name": rig.database.replica})).scalar() == count
+
+    return eventually(check)
+
+
+async def test_a_group_locks_its_rows_in_order_so_that_two_cannot_deadlock(rigs, postgres_url):
+    rig = await rigs(postgres_url)
+    states, writer = await states_of(rig, "b", "a"), ProgressWriter(rig.database, 10)
+    async with rig.database.write() as connection:
+        await connection.execute(lock("a"))
+        saves = asyncio.gather(*map(writer.save, states))
+        await waiting_for_locks(rig, 1)
+        await connection.execute(lock("b", nowait=True))
+    assert await saves == [True, True]
+
+
+async def test_closing_during_a_stuck_commit_fails_every_save_and_leaves_the_database_usable(rig):
+    states, writer = await states_of(rig, "a", "b"), ProgressWriter(rig.database, 10)
+    async with rig.database.write() as connection:
+        await connection.execute(lock("a"))
+        committing = asyncio.create_task(writer.save(states[0]))
+        for _ in range(5):
+            await asyncio.sleep(0)
+        queued = asyncio.create_task(writer.save(states[1]))
+        await writer.close()
+        for save in committing, queued:
+            with pytest.raises(UNAVAILABLE, match="stopped"):
+                await asyncio.wait_for(save, 10)
+    assert await writer.save((await subscriptions.get(rig.database, "b")).progress)
+
+
+async def test_a_group_commit_is_as_durable_as_any_other(rig):
+    await rig.start()
+    query, durable = ("SHOW synchronous_commit", "on") if rig.database.postgres else ("PRAGMA synchronous", 2)
+    assert await rig.database.write_at_once([(text(query), {})]) == durable

@@ -2,8 +2,9 @@
 
 import asyncio
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -34,6 +35,7 @@ from refetch.store.express import Step
 from refetch.store.tables import attempts, progress
 
 _MAX_GROUP = 500
+_STOPPING = "the relay stopped before the database answered"
 _Values = tuple[Any, ...]
 _FENCED = ("subscription_id", "fence", "step")
 _COLUMNS = (*_FENCED, "mode", "failures", "retry_at", "last_error", "test_due", "attempts", "delivered")
@@ -93,6 +95,12 @@ class _Save(NamedTuple):
     done: asyncio.Future[bool]
 
 
+def _fail(saves: Iterable[_Save], error: Exception) -> None:
+    for save in saves:
+        if not save.done.done():
+            save.done.set_exception(error)
+
+
 class ProgressWriter:
     """Whatever is saved while one commit is under way goes into the next, so load makes commits cheaper."""
 
@@ -126,17 +134,21 @@ class ProgressWriter:
         if self._flusher is not None:
             await asyncio.wait([self._flusher], timeout=1)
             self._flusher.cancel()
+            _fail(self._waiting.values(), ConnectionError(_STOPPING))
+            self._waiting.clear()
 
     async def _flush(self) -> None:
         while self._waiting:
             await asyncio.sleep(0)  # workers that were woken together get to join
-            group = [self._waiting.pop(id) for id in list(self._waiting)[:_MAX_GROUP]]
+            # Rows are locked in this order. Any replica may save one that is pulled, so two groups can overlap.
+            group = [self._waiting.pop(id) for id in sorted(islice(self._waiting, _MAX_GROUP))]
             try:
                 saved = await self._commit(group)
+            except asyncio.CancelledError:
+                _fail(group, ConnectionError(_STOPPING))
+                raise
             except Exception as error:
-                for save in group:
-                    if not save.done.done():
-                        save.done.set_exception(error)
+                _fail(group, error)
             else:
                 for save in group:
                     if not save.done.done():
