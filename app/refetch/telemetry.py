@@ -1,5 +1,6 @@
 """Logs, and the counters of what this process has done. Gauges come from the database instead."""
 
+import json
 import logging
 import sys
 from contextlib import suppress
@@ -45,7 +46,10 @@ class _Output:
 
 def _json_line(_logger: object, _level: str, event: EventDict) -> str:
     event["timestamp"] = datetime.now(UTC)  # orjson writes it several times faster than `TimeStamper`
-    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
+    try:
+        return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
+    except orjson.JSONEncodeError:  # a lone surrogate, or a number past 64 bits
+        return json.dumps({**event, "timestamp": f"{event['timestamp']:%Y-%m-%dT%H:%M:%S.%fZ}"}, default=repr)
 
 
 def configure_logging(level: str) -> None:

@@ -20,7 +20,8 @@ def _series(label: str) -> tuple[Any, ...]:
 
 def account(subscription: Subscription, progress: Progress, attempt: Attempt) -> None:
     """Call before the attempt is settled."""
-    telemetry.ATTEMPT_SECONDS.observe(attempt.duration)
+    if subscription.manner.handover == "sent":  # an acknowledgement of a pull is no answer, and has no duration
+        telemetry.ATTEMPT_SECONDS.observe(attempt.duration)
     delivered, failed, announced, covered = _series(subscription.id if subscription.declared else telemetry.OTHERS)
     facts = {
         "subscription": subscription.id,
