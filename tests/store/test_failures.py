@@ -1,6 +1,7 @@
 import asyncio
 import stat
 import subprocess
+from contextlib import AsyncExitStack
 
 import pytest
 from sqlalchemy import text
@@ -90,6 +91,15 @@ async def test_work_resumes_by_itself_after_postgresql_restarts(rigs):
         await asyncio.to_thread(postgres.start)
         await has_been_told(rig, "a")
         await rig.stop()
+
+
+async def test_the_reserved_connection_is_free_while_every_other_is_taken(rigs, postgres_url):
+    rig = await (await rigs(postgres_url)).start()
+    async with AsyncExitStack() as stack:
+        for _ in range(rig.database._writer.pool.size()):
+            await stack.enter_async_context(rig.database.write())
+        async with rig.database.write(reserved=True) as connection:
+            assert (await connection.execute(text("SHOW application_name"))).scalar() == rig.database.replica
 
 
 async def test_api_writes_ingest_and_acknowledgements_at_once(rig):

@@ -73,11 +73,12 @@ class Database:
         self._turn: AbstractAsyncContextManager[None]
         if self.path is None:
             self._server = Postgres(connection_string.parse(url, environment), self.replica)
-            self._writer, self._reader = self._server.engines()
+            self._writer, self._reader, self._reserve = self._server.engines()
             self._express = express.PostgresExpress(self._server)
             self._turn = nullcontext()
         else:
             self._writer, self._reader = sqlite.engines(self.path)
+            self._reserve = self._writer
             self._express = express.SqliteExpress(self.path)
             self._turn = asyncio.Lock()  # first come, first served; SQLite's own lock polls and can starve
 
@@ -94,16 +95,21 @@ class Database:
             await self._express.close()
             await self._reader.dispose()
             await self._writer.dispose()
+            await self._reserve.dispose()
 
     async def read(self, statement: Executable, params: dict[str, Any] | None = None) -> Result[*tuple[Any, ...]]:
         async with self._reader.connect() as connection:
             return await connection.execute(statement, params)
 
     @asynccontextmanager
-    async def write(self, topic: Topic | None = None) -> AsyncIterator[AsyncConnection]:
-        """A transaction. Once it is committed, the topic's listeners hear of it on every replica."""
+    async def write(self, topic: Topic | None = None, *, reserved: bool = False) -> AsyncIterator[AsyncConnection]:
+        """A transaction. Once it is committed, the topic's listeners hear of it on every replica.
+
+        The `reserved` connection is the heartbeat's. All the others may be waiting for a frozen replica's locks,
+        which only a heartbeat frees.
+        """
         with self._noting_failure():
-            async with self._turn, self._writer.begin() as connection:
+            async with self._turn, (self._reserve if reserved else self._writer).begin() as connection:
                 yield connection
                 if topic is not None:
                     await self.notify(connection, topic)

@@ -126,9 +126,9 @@ class Postgres:
         self.pooled = connection.pooled
         return connection
 
-    def engines(self) -> tuple[AsyncEngine, AsyncEngine]:
-        """One for transactions, and one for single reads."""
-        writer, reader = (
+    def engines(self) -> tuple[AsyncEngine, AsyncEngine, AsyncEngine]:
+        """One for transactions, one for single reads, and one for transactions that must not queue."""
+        writer, reader, reserve = (
             create_async_engine(
                 "postgresql+asyncpg://",
                 async_creator=self.connect,
@@ -136,11 +136,11 @@ class Postgres:
                 max_overflow=0,
                 hide_parameters=True,
             )
-            for size in (4, 5)
+            for size in (4, 4, 1)
         )
 
         @event.listens_for(reader.sync_engine, "connect")
         def spare_the_transaction(adapter: Any, _: object) -> None:
             adapter.autocommit = not adapter.driver_connection.pooled
 
-        return writer, reader
+        return writer, reader, reserve
