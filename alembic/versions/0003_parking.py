@@ -1,4 +1,4 @@
-"""Parked subscriptions, and the index of filters that unparks them."""
+"""Parked subscriptions, the index of filters that unparks them, and a version on each source."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -10,6 +10,7 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    op.add_column("sources", sa.Column("version", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("progress", sa.Column("parked_until", sa.Double()))
     op.create_index("progress_parked", "progress", ["parked_until"])
     op.create_index("subscriptions_declared", "subscriptions", ["declared"])

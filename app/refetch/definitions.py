@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import httpx
@@ -44,17 +45,21 @@ class Definitions:
     webhooks: dict[str, InboundWebhook] = field(default_factory=dict)
     declared: dict[str, tuple[Spec, str | None, str | None]] = field(default_factory=dict)
 
+    @cached_property
+    def identities(self) -> Mapping[str, str]:
+        return {name: source.identity for name, source in self.config.sources.items()}
+
     async def close(self, keeping: "Definitions | None" = None) -> None:
         for name, upstream in self.upstreams.items():
             if keeping is None or keeping.upstreams.get(name) is not upstream:
                 await upstream.close()
 
     def reads_like(self, other: "Definitions", name: str) -> bool:
-        """Whether a source has the same settings in both, and the same values in the variables that they name."""
+        """Whether a source has the same settings in both, and the same in the variables and the file that they name."""
         config = self.config.sources[name]
         mine, theirs = self.settings.environment, other.settings.environment
         same_values = all(mine.get(text) == theirs.get(text) for text in _texts(config.model_dump()))
-        return same_values and config == other.config.sources.get(name)
+        return same_values and config == other.config.sources.get(name) and other.upstreams[name].trust_is_current()
 
 
 async def prepare(

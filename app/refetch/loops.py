@@ -51,10 +51,8 @@ async def repeat(
 
 async def cancel(*tasks: asyncio.Task[object]) -> None:
     """Cancels tasks and waits for them to end, but not for long: one may be stuck on a dead connection."""
-    for task in tasks:
-        task.cancel()
-    if tasks:
-        await asyncio.wait(tasks, timeout=1)
+    if running := [task for task in tasks if task.cancel()]:
+        await asyncio.wait(running, timeout=1)
 
 
 class Pacer:

@@ -52,6 +52,7 @@ class Relay:
         self.watch = Watch(database)
         self._writer = ProgressWriter(database, self.config.retention.attempts_per_subscription)
         composer = Composer(database, self.watch, clock, self.settings.url)
+        self._leases = leases.Leases(database)
         self.crews = Crews(database, self.watch)
         self.dispatcher = Dispatcher(database, self.watch, self._writer, composer, sender, clock)
         self.roster = Roster(database, self.watch, self.dispatcher, clock)
@@ -81,13 +82,12 @@ class Relay:
         return self.stopping or not any(task.done() for task in tasks)
 
     async def heartbeat(self) -> float:
-        identities = {name: source.identity for name, source in self.config.sources.items()}
-        await leases.heartbeat(self.database, identities, self.streams.audiences())
+        await self._leases.heartbeat(self._definitions.identities, self.streams.audiences())
         return _HEARTBEAT_SECONDS
 
     async def hold_sources(self) -> float:
         async with self._turn:
-            await self.crews.hold(await leases.balance(self.database), self._definitions.upstreams)
+            await self.crews.hold(await self._leases.balance(), self._definitions.upstreams)
         return _HEARTBEAT_SECONDS
 
     async def balance(self) -> None:
@@ -97,7 +97,7 @@ class Relay:
 
     async def store_definitions(self, source_names: Iterable[str], subscription_ids: Iterable[str]) -> None:
         declared = self._definitions.declared
-        await sources.define(self.database, (self.config.sources[name] for name in source_names))
+        await sources.define(self.database, [self.config.sources[name] for name in source_names])
         for id in await subscriptions.declared_ids(self.database):
             if id not in declared:
                 await self.control.undeclare(id)
@@ -166,9 +166,8 @@ class Relay:
         self.stopping = True
         self.pulls.close()
         self.streams.close()
-        self.crews.running = False
         await cancel(*self._tasks)
-        await asyncio.gather(self.crews.hold({}, {}), self.dispatcher.stop(_GRACE_SECONDS))
+        await asyncio.gather(self.crews.stop(), self.dispatcher.stop(_GRACE_SECONDS))
         await self._writer.close()
         with suppress(*UNAVAILABLE):
             async with asyncio.timeout(1):

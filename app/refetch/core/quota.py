@@ -75,6 +75,11 @@ class Quota:
         self._remaining -= 1
         self.requests += 1
 
+    def resume_wait(self, seconds: float, now: float) -> None:
+        """What is left of a wait that was begun, and counted, before a restart or on another replica."""
+        self._blocked_until = max(self._blocked_until, now + min(seconds, MAX_RETRY_AFTER + 1))
+        self._counted_until = max(self._counted_until, self._blocked_until)
+
     def blocked_for(self, now: float) -> float:
         return max(0.0, self._blocked_until - now)
 

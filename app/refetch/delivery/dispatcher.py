@@ -37,6 +37,7 @@ class Dispatcher:
         self._timers: dict[Courier, asyncio.TimerHandle] = {}
         self._woken: set[Courier] = set()  # woken while running, so each runs once more
         self._marks: dict[str, tuple[Any, ...]] = {}
+        self._holding: set[str] = set()  # sources whose mark can move with time alone
         watch.listeners.append(self._wake_for_news)
 
     async def hold(self, fences: Mapping[str, int]) -> None:
@@ -83,13 +84,16 @@ class Dispatcher:
         await cancel(*self._tasks.values())
 
     def _wake_for_news(self) -> None:
-        now = self._clock()
-        marks = {
-            name: (source.sweep_head(now), source.watermark, source.baseline.generation, source.configured)
-            for name, source in self._watch.sources.items()
-        }
-        news = [name for name, mark in marks.items() if mark != self._marks.get(name)]
-        self._marks = marks
+        now, news = self._clock(), []
+        names, self._holding = self._holding | self._watch.changed.keys(), set()
+        for name in names:
+            source = self._watch.sources[name]
+            mark = source.sweep_head(now), source.watermark, source.baseline.generation, source.configured
+            if mark != self._marks.get(name):
+                self._marks[name] = mark
+                news.append(name)
+            if source.hold.since is not None:
+                self._holding.add(name)
         if not news:
             if not self._tasks:
                 self._composer.batches.forget()

@@ -1,7 +1,6 @@
 """HTTP requests to one source's upstream, within its budget, with credentials that never leave its origin."""
 
 import json
-import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -22,11 +21,15 @@ from refetch.feeds.logins import open_login
 from refetch.feeds.refresh import Vault
 from refetch.feeds.reply import Reply, judge
 from refetch.feeds.request import Request
+from refetch.feeds.tls import tls_context
 
 PAGE_SECONDS = 15.0
 PAGE_BYTES = 32 * MIB
 _MAX_REDIRECTS = 5
 _MAX_THROTTLES = 10  # in a row. An upstream that never lets a request through is failing
+# Each source has its own connections and cookies, so it can neither hold up another nor pass for it.
+# httpx keeps a connection for 5 s, which the usual poll would often just miss.
+_POOL = httpx.Limits(max_keepalive_connections=4, keepalive_expiry=8)
 
 
 class Upstream:
@@ -42,7 +45,7 @@ class Upstream:
         self._endpoint = httpx.URL(config.endpoint)
         self._credentials = credentials = Credentials(config, settings)
         try:
-            verify = ssl.create_default_context(cafile=config.ca_file) if config.ca_file else True
+            self._tls = tls_context(config.ca_file)
         except OSError as error:
             raise SetupError(f"{credentials.place}.ca_file: can't load PEM certificates from it: {error}") from None
         headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "Refetch"}
@@ -51,11 +54,18 @@ class Upstream:
             proxy, parts = None if transport else proxy_for(url), httpx.URL(url)
             credentials.hide(*url_secrets(proxy or ""))
             origin = f"{parts.scheme}://{parts.netloc.decode()}"
-            mounts[origin] = transport or httpx.AsyncHTTPTransport(verify, proxy=proxy)
+            mounts[origin] = transport or httpx.AsyncHTTPTransport(self._tls, proxy=proxy, limits=_POOL)
         default = next(iter(mounts.values()))  # without one, httpx reads the proxy variables itself
         self._client = httpx.AsyncClient(headers=headers, timeout=None, transport=default, mounts=mounts)
         self._login = open_login(config, credentials, self._exchange, clock)
         self.login = credentials.digest(self._login and self._login.account)
+
+    def trust_is_current(self) -> bool:
+        """Whether `ca_file` still holds what was loaded."""
+        try:
+            return tls_context(self.config.ca_file) is self._tls
+        except OSError:
+            return False
 
     def keep_tokens_in(self, vault: Vault) -> None:
         if self._login is not None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
 
+from refetch.core.source import Source
 from refetch.feeds.engines import open_feed
 from refetch.feeds.upstream import Upstream
 from refetch.ingest.importer import Importer
@@ -10,51 +11,66 @@ from refetch.ingest.poller import Poller
 from refetch.loops import cancel, repeat
 from refetch.store.database import Database
 from refetch.store.logins import Logins
+from refetch.store.polls import PollWriter
 from refetch.store.sources import Lease, LeaseLostError
 from refetch.store.watch import Watch
 
+_STAGGER_SECONDS = 0.005  # between the first polls of sources that are taken up together. Later ones keep the spacing
+_GATHERING_SECONDS, _LONGEST_GATHERING = 0.0002, 0.2  # for each source held, so that a few never wait
 
-class Workers:
+
+class Crew:
     """The poller and the importer of one lease."""
 
-    def __init__(self, database: Database, upstream: Upstream, lease: Lease) -> None:
+    def __init__(self, database: Database, writer: PollWriter, upstream: Upstream, lease: Lease) -> None:
         self.lease, self.upstream = lease, upstream
         upstream.keep_tokens_in(Logins(database))
         feed = open_feed(upstream.config, upstream)
-        self.poller = Poller(database, feed, upstream, lease)
+        self.poller = Poller(database, writer, feed, upstream, lease)
         self.importer = None
         if upstream.config.has_baselines:
             self.importer = Importer(database, feed, upstream, lease, self.poller.catch_up)
         self.wake_poller, self.wake_importer = asyncio.Event(), asyncio.Event()
         self.tasks: list[asyncio.Task[object]] = []
 
-    def start(self) -> None:
+    def resume_wait(self, source: Source) -> None:
+        """An upstream that asked for a pause is owed it across a restart or a takeover, though not by a new login."""
+        reading, clock = source.reading, self.upstream.clock
+        if reading.waiting_until is not None and reading.login == self.upstream.login:
+            self.upstream.quota.resume_wait(reading.waiting_until - clock(), clock.steady())
+
+    def start(self, delay: float) -> None:
         async def poll_and_listen() -> float:
             return await self.poller.listen(await self.poller.run_once(), self.wake_poller)
 
-        self._start("poller", poll_and_listen, self.wake_poller)
+        self._start("poller", poll_and_listen, self.wake_poller, delay)
         if self.importer is not None:
-            self._start("importer", self.importer.run_once, self.wake_importer)
+            self._start("importer", self.importer.run_once, self.wake_importer, delay)
 
     async def stop(self) -> None:
         await cancel(*self.tasks)
         if self.importer is not None and all(task.done() for task in self.tasks):
             await self.importer.close()
 
-    def _start(self, role: str, run_once: Callable[[], Awaitable[float]], wake: asyncio.Event) -> None:
+    def _start(self, role: str, run_once: Callable[[], Awaitable[float]], wake: asyncio.Event, delay: float) -> None:
         async def step() -> float:
             try:
                 return await run_once()
             except LeaseLostError:
                 return 60  # an ordinary handover: the next look at the leases ends this task
 
-        self.tasks.append(asyncio.create_task(repeat(f"{role} {self.lease.source}", step, wake)))
+        async def work() -> None:
+            await asyncio.sleep(delay)
+            await repeat(f"{role} {self.lease.source}", step, wake)
+
+        self.tasks.append(asyncio.create_task(work()))
 
 
 class Crews:
     def __init__(self, database: Database, watch: Watch) -> None:
         self._database, self._watch = database, watch
-        self.held: dict[str, Workers] = {}
+        self._writer = PollWriter(database)
+        self.held: dict[str, Crew] = {}
         self.running = False  # until set, workers only move when their `run_once` is called
         watch.listeners.append(self._wake)
 
@@ -67,17 +83,25 @@ class Crews:
         ]
         await asyncio.gather(*(self.held.pop(name).stop() for name in lost))
         for name, fence in fences.items():
-            if name not in upstreams:
-                continue
-            if name not in self.held:
-                self.held[name] = Workers(self._database, upstreams[name], Lease(name, fence))
-            if self.running and not self.held[name].tasks:
-                self.held[name].start()
+            if name in upstreams and name not in self.held:
+                crew = self.held[name] = Crew(self._database, self._writer, upstreams[name], Lease(name, fence))
+                if name in self._watch.sources:
+                    crew.resume_wait(self._watch.sources[name])
+        if self.running:
+            self._writer.gathering_seconds = min(_GATHERING_SECONDS * len(self.held), _LONGEST_GATHERING)
+            for place, crew in enumerate([crew for crew in self.held.values() if not crew.tasks]):
+                crew.start(place * _STAGGER_SECONDS % crew.upstream.config.poll_seconds)
+
+    async def stop(self) -> None:
+        self.running = False
+        await self.hold({}, {})
+        await self._writer.close()
 
     def _wake(self) -> None:
-        for name, crew in self.held.items():
-            if (source := self._watch.sources.get(name)) is None:
+        for name, source in self._watch.changed.items():
+            if (crew := self.held.get(name)) is None:
                 continue
+            crew.poller.watched_version = source.version
             if crew.poller.requests not in (None, source.reading.poll_requests):
                 crew.wake_poller.set()
             if crew.importer is not None and crew.importer.is_due(source):

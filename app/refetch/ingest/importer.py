@@ -22,7 +22,7 @@ from refetch.store.sources import Lease, LeaseLostError
 
 log = structlog.get_logger()
 
-_IDLE_SECONDS = 60.0
+_IDLE_SECONDS = 3600.0  # `is_due` is also asked whenever the source is written, as it is by every poll
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 300.0, 86400.0
 _POLLS_PER_REQUEST = 10
 _DOUBT_SECONDS = 30.0  # for an upstream to get over whatever emptied its listing

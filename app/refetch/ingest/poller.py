@@ -19,6 +19,7 @@ from refetch.ingest.read_ahead import read_ahead
 from refetch.loops import wait
 from refetch.store import ingest, sources
 from refetch.store.database import Database
+from refetch.store.polls import PollWriter
 from refetch.store.sources import Lease
 
 log = structlog.get_logger()
@@ -34,17 +35,18 @@ class _Outcome(NamedTuple):
 
 
 class Poller:
-    def __init__(self, database: Database, feed: Feed, upstream: Upstream, lease: Lease) -> None:
+    def __init__(self, database: Database, writer: PollWriter, feed: Feed, upstream: Upstream, lease: Lease) -> None:
         self._database, self._feed, self._upstream, self._lease = database, feed, upstream, lease
         self._config, self._clock, self._quota = upstream.config, upstream.clock, upstream.quota
-        self._keys = BaselineKeys(database)
+        self._writer, self._keys = writer, BaselineKeys(database)
         self._turn = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the turn
-        self._source: Source | None = None  # as this poller last committed it
+        self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
         self._pages_ahead = max(2, _READ_AHEAD_RECORDS // self._config.page_size)
         self._listening_fails = False
         self._failures = 0
         self._last_record: Record | None = None  # a poll that fails after the same one again has got no further
+        self.watched_version: int | None = None  # of the source's row, when this replica last looked
         self._due_at = -math.inf  # by the steady clock
         self._counted = self._quota.requests, self._quota.waited
         self.requests: int | None = None  # how many "poll now" requests had come when the last poll began
@@ -52,8 +54,7 @@ class Poller:
     async def run_once(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._turn:
-            # Always from the database: what is in memory may belong to a commit that failed.
-            source = await sources.get(self._database, *self._lease)
+            source = self._unchanged() or await sources.get(self._database, *self._lease)
             if source.reading.login != self._upstream.login:
                 source = await self._change_login()
             if self._gap_wait(source) == 0:
@@ -62,6 +63,7 @@ class Poller:
                         source.raise_gap(source.gap.held, self._clock())
             if self._clock.steady() >= self._due_at or source.reading.poll_requests != self.requests:
                 self.requests, self._due_at = source.reading.poll_requests, -math.inf
+                self._source = source
                 await self._poll(source)
                 source = self._source or source
         return max(0.0, min(self._due_at - self._clock.steady(), self._gap_wait(source)))
@@ -72,6 +74,16 @@ class Poller:
             self._interrupt.set()
             self.requests = None
             await self.run_once()
+
+    def _unchanged(self) -> Source | None:
+        """Spares a read where the last poll went well, the next has simply fallen due, and no other write was seen.
+
+        Only the lease's holder moves the feed's state, and any write that was not seen shows at the commit.
+        """
+        source = self._source
+        if source is None or source.version != self.watched_version or self._failures or source.reading.waiting_until:
+            return None
+        return source if self.requests is not None and self._clock.steady() >= self._due_at > -math.inf else None
 
     def _gap_wait(self, source: Source) -> float:
         return source.gap.wait(source.gap.held, self._clock()) if source.gap.held else math.inf
@@ -132,15 +144,31 @@ class Poller:
             raise
 
     async def _store(self, source: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
-        former_keys, self._source = await self._keys.former(source.baseline.generation, steps), None
-        async with sources.edit(self._database, *self._lease) as (connection, source):
-            stored = await ingest.record(self._database, connection, source, steps, former_keys, self._clock())
+        """`source` is from before the read began."""
+        source, self._source = self._source or source, None
+        counted, news, recoveries = (self._quota.requests, self._quota.waited), 0, list[str]()
+
+        def finish(source: Source) -> None:
             if outcome is not None:
                 self._conclude(source, outcome.raised, outcome.error)
                 source.reading.polls_answered = outcome.requests
-            counted = self._count(source)
+            source.reading.requests += counted[0] - self._counted[0]  # the importer's too
+            source.reading.waited += counted[1] - self._counted[1]
+
+        def pass_quietly(source: Source) -> None:
+            for step in steps:
+                source.move_to(step)
+            finish(source)
+
+        quiet = source.is_released and all(step.is_quiet for step in steps)
+        if not (quiet and await self._writer.save_quietly(self._lease, source, pass_quietly)):
+            former_keys = await self._keys.former(source.baseline.generation, steps)
+            async with self._writer.edit(self._lease) as (connection, source):
+                now = self._clock()
+                news, recoveries = await ingest.record(self._database, connection, source, steps, former_keys, now)
+                finish(source)
         self._source = source
-        self._report(*stored, counted)
+        self._report(news, recoveries, counted)
 
     def _schedule(self, end: Exception | None, started_at: float, progressed: bool) -> str | None:
         """Sets when to poll next. Returns the error to show, if the poll failed."""
@@ -171,12 +199,6 @@ class Poller:
             outlook = self._feed.outlook(reading.state)
             source.fresh.interval = outlook.polls * self._quota.poll_interval(now)
             reading.ignored = [self._upstream.explain(path) for path in outlook.ignored]
-
-    def _count(self, source: Source) -> tuple[int, float]:
-        """The importer's requests are counted here too."""
-        source.reading.requests += self._quota.requests - self._counted[0]
-        source.reading.waited += self._quota.waited - self._counted[1]
-        return self._quota.requests, self._quota.waited
 
     def _report(self, news: int, recoveries: list[str], counted: tuple[int, float]) -> None:
         name = self._lease.source

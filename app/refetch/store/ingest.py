@@ -51,9 +51,7 @@ async def record(
         recoveries += gaps
         if step.forget:
             await connection.execute(delete(seen).where(seen.c.source == source.name))
-        if step.fresh_as_of is not None:
-            source.vouch(step.fresh_as_of, step.floor)
-        source.reading.state = step.state
+        source.move_to(step)
     source.reading.events += count
     if count:
         source.reading.error = None

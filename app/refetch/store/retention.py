@@ -1,13 +1,13 @@
 """Removing what is no longer needed, in transactions small enough to go unnoticed."""
 
 from contextlib import suppress
+from typing import Any
 
-from sqlalchemy import ColumnElement, Table, delete, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Table, cast, delete, func, select, tuple_
 
 from refetch.config.file import Retention
 from refetch.core.errors import NotFoundError
-from refetch.core.source import Source
-from refetch.store import baselines, sources, subscriptions
+from refetch.store import baselines, sources, subscriptions, tables
 from refetch.store.database import Database
 from refetch.store.tables import attempts, outbox, progress, seen, webhook_ids
 
@@ -16,9 +16,13 @@ _WEBHOOK_ID_SECONDS = 86400
 
 
 async def prune(database: Database, retention: Retention, now: float) -> None:
-    for source in (await sources.get_all(database)).values():
-        await _prune_outbox(database, source.name, now - retention.outbox_seconds)
-        await _prune_seen(database, source)
+    before, source = now - retention.outbox_seconds, tables.sources.c
+    oldest = select(outbox.c.changed_at).where(outbox.c.source == source.name).order_by(outbox.c.seq).limit(1)
+    for name in (await database.read(select(source.name).where(oldest.scalar_subquery() < before))).scalars():
+        await _prune_outbox(database, name, before)
+    one = select(seen.c.window).where(_forgotten(source.name, source.window, source.floor)).limit(1).scalar_subquery()
+    for name, round, floor in await database.read(select(*source["name", "window", "floor"]).where(one.is_not(None))):
+        await _prune_seen(database, name, _forgotten(name, round, floor))
     await _prune_by_age(database, attempts, now - retention.attempts_seconds)
     await _prune_by_age(database, webhook_ids, now - _WEBHOOK_ID_SECONDS)
     for baseline in await baselines.in_states(database, "retired", "removing"):
@@ -51,11 +55,13 @@ async def _prune_outbox(database: Database, name: str, before: float) -> None:
             return
 
 
-async def _prune_seen(database: Database, source: Source) -> None:
-    below_floor = seen.c.time.is_(None) | (seen.c.time < (source.memory.floor or 0))
-    forgotten: ColumnElement[bool] = (
-        (seen.c.source == source.name) & (seen.c.window < source.memory.round - 1) & below_floor
-    )
+def _forgotten(name: Any, round: Any, floor: Any) -> ColumnElement[bool]:
+    """By the rule of `Memory`. Takes a source's values, or its columns."""
+    below_floor = seen.c.time.is_(None) | (seen.c.time < func.coalesce(cast(floor, BigInteger), 0))
+    return (seen.c.source == name) & (seen.c.window < round - 1) & below_floor
+
+
+async def _prune_seen(database: Database, name: str, forgotten: ColumnElement[bool]) -> None:
     after = ""
     while True:
         rest = forgotten & (seen.c.identity > after)
@@ -63,7 +69,7 @@ async def _prune_seen(database: Database, source: Source) -> None:
         batch = (await database.read(query.limit(BATCH))).scalars().all()
         if not batch:
             return
-        async with sources.edit(database, source.name) as (connection, _):  # in turn with the poller
+        async with sources.edit(database, name) as (connection, _):  # in turn with the poller
             await connection.execute(delete(seen).where(rest, seen.c.identity <= batch[-1]))
         after = batch[-1]
 

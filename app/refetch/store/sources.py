@@ -1,11 +1,12 @@
 """Source rows. Locking one is what puts its writers, and so its sequence numbers, in order."""
 
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
+from functools import cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import Executable, bindparam, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.config.source import SourceConfig
@@ -14,10 +15,11 @@ from refetch.core.parking import Present
 from refetch.core.source import Baselining, Freshness, Gap, Hold, Memory, Pruned, Reading, Source
 from refetch.store import dialect, parking
 from refetch.store.database import Database
+from refetch.store.dialect import Bulk
 from refetch.store.fences import new_fence
-from refetch.store.tables import baselines, replicas, seen, sources
+from refetch.store.tables import baselines, new_version, replicas, seen, sources
 
-_OWN = ("name", "identity", "configured", "presentation", "head", "started_seq", "changed_at")
+_OWN = ("name", "identity", "configured", "presentation", "head", "started_seq", "changed_at", "version")
 # The columns of each of a source's parts, in the order of its fields.
 _PARTS: dict[str, tuple[type, tuple[str, ...]]] = {
     "hold": (Hold, ("ready_seq", "held_since")),
@@ -56,7 +58,7 @@ class LeaseLostError(Exception):
     """Another replica holds the source now, so nothing was written."""
 
 
-def _values(source: Source) -> dict[str, Any]:
+def to_row(source: Source) -> dict[str, Any]:
     parts = (getattr(source, name) for name in _PARTS)
     values = [*(getattr(source, name) for name in _OWN), *(getattr(p, name) for p in parts for name in p.__slots__)]
     return dict(zip(_COLUMNS[1:], values[1:], strict=True))
@@ -85,6 +87,21 @@ async def get_all(database: Database, connection: AsyncConnection | None = None)
     return {row[0]: _source(row) for row in rows}
 
 
+async def get_changed(database: Database, known: Iterable[Source]) -> dict[str, Source]:
+    """The sources that are new, or no longer as in `known`. The order of commits plays no part, so none is missed."""
+    if not (versions := [(version,) for version in {source.version for source in known}]):
+        return await get_all(database)
+    bulk, statement = _changed(database.postgres)
+    return {row[0]: _source(row) for row in await database.read(statement, bulk.params(versions))}
+
+
+async def lock_free(database: Database, connection: AsyncConnection, names: Collection[str]) -> dict[Lease, int]:
+    """Locks those rows that nobody else holds, and returns their versions. It never waits, so it can't deadlock."""
+    bulk, statement = _free(database.postgres)
+    rows = await connection.execute(statement, bulk.params([(name,) for name in names]))
+    return {Lease(name, fence): version for name, fence, version in rows}
+
+
 @asynccontextmanager
 async def edit(
     database: Database, name: str, fence: int | None = None
@@ -92,9 +109,10 @@ async def edit(
     """A transaction that holds the row and saves it at the end. Workers pass their lease's fence."""
     async with database.write("sources") as connection:
         source = _checked((await connection.execute(_LOCK, {"_name": name})).first(), name, fence)
-        before, present, unparked = _values(source), Present.of(source), list[str]()
+        before, present, unparked = to_row(source), Present.of(source), list[str]()
         yield connection, source
-        if (after := _values(source)) != before:
+        if (after := to_row(source)) != before:
+            source.version = after["version"] = new_version()
             await connection.execute(_SAVE, {"_name": name, **after})
         if source.gap.seq > present.head or source.configured != present.configured:
             unparked = await parking.unpark_followers(database, connection, name, present)
@@ -103,23 +121,40 @@ async def edit(
     database.note_unparked(unparked)
 
 
-async def define(database: Database, configs: Iterable[SourceConfig]) -> None:
+async def define(database: Database, configs: Collection[SourceConfig]) -> None:
     """Stores a starting replica's definitions. One whose identity has changed starts anew."""
-    for config in configs:
-        new = Source(config.name, config.identity, True, config.presentation)
-        async with database.write() as connection:
+    stored = await get_all(database)
+    if new := sorted((config for config in configs if config.name not in stored), key=lambda config: config.name):
+        async with database.write("sources") as connection:  # in order, or replicas that start together could deadlock
             statement = dialect.insert(database.postgres, sources).on_conflict_do_nothing()
-            await connection.execute(statement, {"name": new.name, "fence": new_fence(), **_values(new)})
-        async with edit(database, config.name) as (connection, source):
-            source.configured, source.presentation = True, config.presentation
-            source.fresh.interval = source.fresh.interval or config.poll_seconds
-            if source.identity != config.identity:
-                source.identity = config.identity
-                await start_anew(connection, source)
-                await connection.execute(_SAVE, {"_name": source.name, "owner": None, "fence": new_fence()})
-            if not config.has_baselines:  # no importer will come to clear these
-                source.baseline.error = None
-                await discard_import(connection, source.name)
+            await connection.execute(statement, [_first_row(config) for config in new])
+        stored = await get_all(database)
+    importing = set((await database.read(select(baselines.c.source).where(baselines.c.state == "staging"))).scalars())
+    for config in configs:
+        source = stored[config.name]
+        same = (source.identity, source.presentation) == (config.identity, config.presentation)
+        leftovers = not config.has_baselines and (source.baseline.error is not None or source.name in importing)
+        if leftovers or not (same and source.configured and source.fresh.interval):
+            await _redefine(database, config)
+
+
+def _first_row(config: SourceConfig) -> dict[str, Any]:
+    source = Source(config.name, config.identity, True, config.presentation, version=new_version())
+    source.fresh.interval = config.poll_seconds
+    return {"name": source.name, "fence": new_fence(), **to_row(source)}
+
+
+async def _redefine(database: Database, config: SourceConfig) -> None:
+    async with edit(database, config.name) as (connection, source):
+        source.configured, source.presentation = True, config.presentation
+        source.fresh.interval = source.fresh.interval or config.poll_seconds
+        if source.identity != config.identity:
+            source.identity = config.identity
+            await start_anew(connection, source)
+            await connection.execute(_SAVE, {"_name": source.name, "owner": None, "fence": new_fence()})
+        if not config.has_baselines:  # no importer will come to clear these
+            source.baseline.error = None
+            await discard_import(connection, source.name)
 
 
 async def start_anew(connection: AsyncConnection, source: Source) -> None:
@@ -140,3 +175,16 @@ async def mark_restored(database: Database) -> None:
     async with database.write("sources") as connection:
         await connection.execute(update(sources).where(sources.c.gap_seq > 0).values(held_gap="restored"))
         await connection.execute(delete(replicas))  # their leases were copied too
+
+
+@cache
+def _changed(postgres: bool) -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(postgres, sources, "version")
+    return bulk, _ALL.order_by(None).where(sources.c.version.not_in(select(bulk.rows.c.version)))
+
+
+@cache
+def _free(postgres: bool) -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(postgres, sources, "name")
+    named = select(*sources.c["name", "fence", "version"]).where(sources.c.name.in_(select(bulk.rows.c.name)))
+    return bulk, named.with_for_update(skip_locked=True, of=sources)

@@ -1,5 +1,6 @@
 """The schema. Times are seconds since the epoch. The columns are explained on the classes in `core`."""
 
+import secrets
 from typing import Any
 
 from sqlalchemy import (
@@ -22,6 +23,11 @@ metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
 Key = Text().with_variant(Text(collation="C"), "postgresql")
 FOREVER = 1e18  # JSON, in which rows travel to SQLite, has no infinity
 ColumnType = type[TypeEngine[Any]] | TypeEngine[Any]
+
+
+def new_version() -> int:
+    """Random, so that it needs no lock, and no restore brings an old one back."""
+    return secrets.randbits(63)
 
 
 def _key(name: str, type: ColumnType = Key) -> Column[Any]:
@@ -66,6 +72,7 @@ sources = Table(
     *_optional(Text, "login"),
     *_optional(Double, "waiting_until"),
     *_optional(BigInteger, "baseline_refused"),
+    Column("version", BigInteger, nullable=False, onupdate=new_version),
 )
 
 outbox = Table(

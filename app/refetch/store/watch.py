@@ -15,13 +15,17 @@ class Watch:
         self._database = database
         self._turn = asyncio.Lock()  # so that an older snapshot never replaces a newer one
         self.sources: Mapping[str, Source] = {}
+        self.changed: Mapping[str, Source] = {}  # by the last look, for the listeners that are told after each
         self.listeners: list[Callable[[], None]] = []
         self.wake = asyncio.Event()
         database.on("sources", self.wake.set)
 
     async def run_once(self) -> float:
         async with self._turn:
-            self.sources = await sources.get_all(self._database)
+            self.changed = await sources.get_changed(self._database, self.sources.values())
+            if self.changed:
+                merged = {**self.sources, **self.changed}  # a copy, since workers keep a snapshot while they wait
+                self.sources = merged if len(merged) == len(self.sources) else dict(sorted(merged.items()))
         for listener in self.listeners:
             listener()
         return _TICK_SECONDS

@@ -1,0 +1,105 @@
+"""Committing polls. Most find nothing, and those of many sources share one statement."""
+
+import asyncio
+import json
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from functools import cache
+from typing import Any, NamedTuple
+
+from sqlalchemy import JSON, Executable, Text, cast, update
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from refetch.core.source import Source
+from refetch.loops import cancel
+from refetch.store import sources, tables
+from refetch.store.database import Database
+from refetch.store.dialect import Bulk
+from refetch.store.sources import Lease
+
+# All that a shared statement writes, with the feed's state. None of it gives a parked subscription anything to do.
+_QUIET = (
+    *("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval"),
+    *("window", "window_used", "floor", "requests", "waited", "waiting_until", "polls_answered"),
+)
+_MOST_AT_ONCE = 4  # fewer than the connections that write, so that no heartbeat or callback queues behind every source
+
+
+class _Save(NamedTuple):
+    lease: Lease
+    version: int  # that the row must still have
+    values: tuple[Any, ...]
+    done: asyncio.Future[int | None]  # the new version
+
+
+class PollWriter:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self.gathering_seconds = 0.0  # how long a quiet poll waits for others to share its commit
+        self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._waiting: list[_Save] = []
+        self._flusher: asyncio.Task[None] | None = None
+
+    @asynccontextmanager
+    async def edit(self, lease: Lease) -> AsyncIterator[tuple[AsyncConnection, Source]]:
+        async with self._turns, sources.edit(self._database, *lease) as held:
+            yield held
+
+    async def save_quietly(self, lease: Lease, source: Source, change: Callable[[Source], None]) -> bool:
+        """Changes a source that was read earlier, and commits that without reading it again.
+
+        False if the row has been written since, or if the change needs an `edit`. Then `source` is of no more use.
+        """
+        before = sources.to_row(source)
+        change(source)
+        after = sources.to_row(source)
+        values = (json.dumps(after["feed"]), *map(after.get, _QUIET))
+        if after != before | {name: after[name] for name in ("feed", *_QUIET)}:
+            return False
+        save = _Save(lease, source.version, values, asyncio.get_running_loop().create_future())
+        self._waiting.append(save)
+        if self._flusher is None or self._flusher.done():
+            self._flusher = asyncio.create_task(self._flush())
+        if (version := await save.done) is None:
+            return False
+        source.version = version
+        return True
+
+    async def close(self) -> None:
+        """After the pollers have stopped. A quiet poll that is lost only leaves its source looking older."""
+        if self._flusher is not None:
+            await cancel(self._flusher)
+
+    async def _flush(self) -> None:
+        while self._waiting:
+            await asyncio.sleep(self.gathering_seconds)
+            group, self._waiting = [save for save in self._waiting if not save.done.cancelled()], []
+            try:
+                versions = await self._commit(group) if group else {}
+            except Exception as error:
+                for save in group:
+                    if not save.done.cancelled():
+                        save.done.set_exception(error)
+            else:
+                for save in group:
+                    if not save.done.cancelled():
+                        save.done.set_result(versions.get(save.lease))
+
+    async def _commit(self, group: list[_Save]) -> dict[Lease, int]:
+        bulk, statement = _update(self._database.postgres)
+        version = tables.new_version()
+        async with self._database.write("sources") as connection:
+            free = await sources.lock_free(self._database, connection, [save.lease.source for save in group])
+            if saved := [save for save in group if free.get(save.lease) == save.version]:
+                rows = [(save.lease.source, *save.values) for save in saved]
+                await connection.execute(statement, {"version": version, **bulk.params(rows)})
+        return {save.lease: version for save in saved}
+
+
+@cache
+def _update(postgres: bool) -> tuple[Bulk, Executable]:
+    table = tables.sources
+    bulk = Bulk(postgres, name=Text(), feed=Text(), **{name: table.c[name].type for name in _QUIET})
+    given = bulk.rows.c
+    values = {name: given[name] for name in _QUIET} | {"feed": cast(given.feed, JSON().with_variant(Text, "sqlite"))}
+    return bulk, update(table).where(table.c.name == given.name).values(values)
