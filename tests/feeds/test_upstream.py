@@ -6,8 +6,10 @@ import shutil
 import ssl
 import subprocess
 from email.utils import formatdate
+from pathlib import Path
 from urllib.parse import parse_qs
 
+import certifi
 import httpx
 import pytest
 from aiohttp import web
@@ -197,7 +199,13 @@ async def test_a_private_ca_is_trusted_only_when_named(lite, tmp_path):
     lite.transport, source = None, {"kind": "token", "url": f"https://127.0.0.1:{await lite.serve(answer, context)}/"}
     await lite.start(source)
     assert "set `ca_file`" in (await lite.source())["last_error"]
-    await lite.start(source | {"ca_file": str(pem)})
+    (named := tmp_path / "named.pem").write_bytes(Path(certifi.where()).read_bytes())
+    await lite.start(source | {"ca_file": str(named)})
+    assert (await lite.source())["state"] == "failing"
+    assert (await lite.relay.reload())[0].changed == []
+    named.write_bytes(made.stdout)
+    assert (await lite.relay.reload())[0].changed == ["main"]
+    await lite.poll()
     assert (await lite.source())["state"] == "ok"
 
 

@@ -5,6 +5,7 @@ import re
 import pytest
 from sqlalchemy import text
 
+from refetch.store import retention
 from tests.support.rig import NEKTIR, NO_BASELINE
 from tests.support.statements import intercept
 
@@ -19,7 +20,9 @@ HOT = {
     r"^SELECT.*outbox.feed_seq": ("(source=? AND type=? AND id=?)", "(id = given.id)"),
     r"^SELECT.*seen.future": ("PRIMARY KEY (source=? AND identity=?)", "(identity = given.identity)"),
     r"UPDATE progress SET step": ("progress USING INDEX", "Index Cond: (subscription_id = "),
+    r"SELECT outbox.changed_at.*outbox.source = sources.name": ("INDEX outbox_seq (source=?)", "outbox_seq"),
     r"SELECT outbox.seq, outbox.changed_at": ("INDEX outbox_seq (source=?)", "outbox_seq"),
+    r"UPDATE sources SET window_used=given": ("sources USING INDEX", "Index Cond: (name = "),
     r"FROM attempts.*attempts.at < ": ("INDEX attempts_at (at<?)", "attempts_at"),
     r"FROM outbox.*ORDER BY outbox.seq DESC": ("INDEX outbox_seq (source=? AND seq>?)", "outbox_seq"),
     r"outbox.seq = given.seq": ("INDEX outbox_seq (source=? AND seq=?)", "(seq = given.seq)"),
@@ -44,7 +47,9 @@ async def test_hot_queries_use_their_indexes(rig, analyzed, monkeypatch):
     await rig.subscription()
     await rig.call("GET", "/v1/sources/main/trace?type=product&id=7")
     await rig.deliver()
-    await rig.relay.prune()
+    rig.clock.advance(10)
+    await rig.poll()
+    await retention.prune(rig.database, rig.relay.config.retention, rig.clock() + 31 * 86400)
 
     postgres, statements = rig.database.postgres, dict(sent)
     async with rig.database.write() as connection:

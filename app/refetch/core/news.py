@@ -1,15 +1,16 @@
 """Telling a new record from one that a feed shows again."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from refetch.core.changes import TOMBSTONE, Change, Record, Remembered
+from refetch.core.source import Step
 
 
 class Sifter:
     """Sifts the pages of one commit, given what is remembered under their records' names."""
 
     def __init__(self, known: dict[str, Remembered]) -> None:
-        self._known = known
+        self.known = known
         self.remember: dict[str, Remembered] = {}
         self.changes: list[Change] = []
         self.outdated: dict[int, bool] = {}  # places in `changes` that a newer copy overrules, and its `deleted`
@@ -17,7 +18,7 @@ class Sifter:
         self.unreadable = False
 
     def sift(self, records: Iterable[Record], floor: int | None, silent: bool) -> None:
-        known = self._known
+        known = self.known
         for record in records:
             changes, resource, event, version, _, wanted = record
             if not wanted:
@@ -46,4 +47,14 @@ class Sifter:
                 self.unreadable = self.unreadable or not changes
 
     def _keep(self, name: str, remembered: Remembered) -> None:
-        self._known[name] = self.remember[name] = remembered
+        self.known[name] = self.remember[name] = remembered
+
+
+def is_quiet(steps: Iterable[Step], known: Mapping[str, Remembered]) -> bool:
+    """Whether they tell of nothing but the feed's state and the time. `known` may be any part of what is remembered."""
+    sifter = Sifter(dict(known))
+    for step in steps:
+        sifter.sift(step.records, step.floor, step.silent)
+        if step.gap or step.forget or step.cursor_expired or sifter.count or sifter.remember:
+            return False
+    return True

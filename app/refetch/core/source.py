@@ -42,11 +42,6 @@ class Step(NamedTuple):
     caught_up: bool = False  # the news has been read to its end, so announcing need wait no longer
     fresh_as_of: float | None = None  # all that the feed showed at this time has been read
 
-    @property
-    def is_quiet(self) -> bool:
-        """Whether it tells of nothing but the feed's state and the time."""
-        return not (self.records or self.gap or self.forget or self.cursor_expired)
-
 
 @dataclass(slots=True)
 class Hold:
@@ -196,11 +191,6 @@ class Source:
         """Whether replaying from the active baseline makes it current."""
         return self.baseline.generation is not None and self.baseline.seq >= self.watermark
 
-    @property
-    def is_released(self) -> bool:
-        """Whether no change waits for a read to end."""
-        return self.hold == Hold(self.head)
-
     def sweep_head(self, now: float) -> int:
         """How far a sweep that starts now may go. Waiting for a read's end merges its repeats."""
         holding = self.hold.since is not None and 0 <= now - self.hold.since < HOLD_SECONDS
@@ -213,11 +203,12 @@ class Source:
     def release(self) -> None:
         self.hold = Hold(self.head)
 
-    def move_to(self, step: Step) -> None:
-        """Once all that the step and those before it brought is at or below the head."""
-        if step.fresh_as_of is not None:
-            self.vouch(step.fresh_as_of, step.floor)
-        self.reading.state = step.state
+    def move_through(self, steps: Sequence[Step]) -> None:
+        """Once all their news is at or below the head. Only the last of them may vouch for a time."""
+        self.memory.round_used |= any(step.records for step in steps)
+        if (last := steps[-1]).fresh_as_of is not None:
+            self.vouch(last.fresh_as_of, last.floor)
+        self.reading.state = last.state
 
     def vouch(self, as_of: float, floor: int | None) -> None:
         self.release()

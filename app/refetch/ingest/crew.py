@@ -11,7 +11,7 @@ from refetch.ingest.poller import Poller
 from refetch.loops import cancel, repeat
 from refetch.store.database import Database
 from refetch.store.logins import Logins
-from refetch.store.polls import PollWriter
+from refetch.store.polls import Polls
 from refetch.store.sources import Lease, LeaseLostError
 from refetch.store.watch import Watch
 
@@ -22,11 +22,11 @@ _GATHERING_SECONDS, _LONGEST_GATHERING = 0.0002, 0.2  # for each source held, so
 class Crew:
     """The poller and the importer of one lease."""
 
-    def __init__(self, database: Database, writer: PollWriter, upstream: Upstream, lease: Lease) -> None:
+    def __init__(self, database: Database, polls: Polls, upstream: Upstream, lease: Lease) -> None:
         self.lease, self.upstream = lease, upstream
         upstream.keep_tokens_in(Logins(database))
         feed = open_feed(upstream.config, upstream)
-        self.poller = Poller(database, writer, feed, upstream, lease)
+        self.poller = Poller(database, polls, feed, upstream, lease)
         self.importer = None
         if upstream.config.has_baselines:
             self.importer = Importer(database, feed, upstream, lease, self.poller.catch_up)
@@ -69,7 +69,7 @@ class Crew:
 class Crews:
     def __init__(self, database: Database, watch: Watch) -> None:
         self._database, self._watch = database, watch
-        self._writer = PollWriter(database)
+        self._polls = Polls(database)
         self.held: dict[str, Crew] = {}
         self.running = False  # until set, workers only move when their `run_once` is called
         watch.listeners.append(self._wake)
@@ -84,18 +84,18 @@ class Crews:
         await asyncio.gather(*(self.held.pop(name).stop() for name in lost))
         for name, fence in fences.items():
             if name in upstreams and name not in self.held:
-                crew = self.held[name] = Crew(self._database, self._writer, upstreams[name], Lease(name, fence))
+                crew = self.held[name] = Crew(self._database, self._polls, upstreams[name], Lease(name, fence))
                 if name in self._watch.sources:
                     crew.resume_wait(self._watch.sources[name])
         if self.running:
-            self._writer.gathering_seconds = min(_GATHERING_SECONDS * len(self.held), _LONGEST_GATHERING)
+            self._polls.gathering_seconds = min(_GATHERING_SECONDS * len(self.held), _LONGEST_GATHERING)
             for place, crew in enumerate([crew for crew in self.held.values() if not crew.tasks]):
                 crew.start(place * _STAGGER_SECONDS % crew.upstream.config.poll_seconds)
 
     async def stop(self) -> None:
         self.running = False
         await self.hold({}, {})
-        await self._writer.close()
+        await self._polls.close()
 
     def _wake(self) -> None:
         for name, source in self._watch.changed.items():

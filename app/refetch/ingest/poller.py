@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Mapping
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import structlog
 
 from refetch import telemetry
 from refetch.core.backoff import retry_delay
-from refetch.core.changes import Record
-from refetch.core.source import Source, Step
+from refetch.core.changes import Record, Remembered
+from refetch.core.news import is_quiet
+from refetch.core.source import Hold, Source, Step
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Feed
 from refetch.feeds.upstream import Upstream
@@ -19,13 +21,15 @@ from refetch.ingest.read_ahead import read_ahead
 from refetch.loops import wait
 from refetch.store import ingest, sources
 from refetch.store.database import Database
-from refetch.store.polls import PollWriter
+from refetch.store.polls import Polls
 from refetch.store.sources import Lease
 
 log = structlog.get_logger()
 
-# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one writer from callbacks.
+# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one polls from callbacks.
 _READ_AHEAD_RECORDS = 3200
+# A quiet feed may show its last few records on every poll. Up to this many are known again without the database.
+_MOST_REMEMBERED = 100
 
 
 class _Outcome(NamedTuple):
@@ -35,13 +39,14 @@ class _Outcome(NamedTuple):
 
 
 class Poller:
-    def __init__(self, database: Database, writer: PollWriter, feed: Feed, upstream: Upstream, lease: Lease) -> None:
+    def __init__(self, database: Database, polls: Polls, feed: Feed, upstream: Upstream, lease: Lease) -> None:
         self._database, self._feed, self._upstream, self._lease = database, feed, upstream, lease
         self._config, self._clock, self._quota = upstream.config, upstream.clock, upstream.quota
-        self._writer, self._keys = writer, BaselineKeys(database)
+        self._polls, self._keys = polls, BaselineKeys(database)
         self._turn = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the turn
         self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
+        self._remembered: Mapping[str, Remembered] = {}  # part of what is stored
         self._pages_ahead = max(2, _READ_AHEAD_RECORDS // self._config.page_size)
         self._listening_fails = False
         self._failures = 0
@@ -54,11 +59,11 @@ class Poller:
     async def run_once(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._turn:
-            source = self._unchanged() or await sources.get(self._database, *self._lease)
-            if source.reading.login != self._upstream.login:
+            source = self._unchanged() or await self._polls.get(self._lease)
+            if source.reading.login not in (None, self._upstream.login):
                 source = await self._change_login()
             if self._gap_wait(source) == 0:
-                async with sources.edit(self._database, *self._lease) as (_, source):
+                async with self._polls.edit(self._lease) as (_, source):
                     if source.gap.held:
                         source.raise_gap(source.gap.held, self._clock())
             if self._clock.steady() >= self._due_at or source.reading.poll_requests != self.requests:
@@ -90,8 +95,8 @@ class Poller:
 
     async def _change_login(self) -> Source:
         """Other credentials may see other records, and the feed tells nothing of those."""
-        async with sources.edit(self._database, *self._lease) as (connection, source):
-            if source.reading.login is not None and source.has_position:
+        async with self._polls.edit(self._lease) as (connection, source):
+            if source.has_position:
                 await sources.discard_import(connection, source.name)
                 if self._config.has_baselines and source.baseline.generation and source.baseline.refused is None:
                     source.baseline.requested = True
@@ -146,29 +151,31 @@ class Poller:
     async def _store(self, source: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
         """`source` is from before the read began."""
         source, self._source = self._source or source, None
-        counted, news, recoveries = (self._quota.requests, self._quota.waited), 0, list[str]()
+        remembered, self._remembered = self._remembered, {}
+        counted, recorded = (self._quota.requests, self._quota.waited), ingest.Recorded(0, (), remembered)
 
         def finish(source: Source) -> None:
             if outcome is not None:
                 self._conclude(source, outcome.raised, outcome.error)
                 source.reading.polls_answered = outcome.requests
+            source.reading.login = self._upstream.login
             source.reading.requests += counted[0] - self._counted[0]  # the importer's too
             source.reading.waited += counted[1] - self._counted[1]
 
         def pass_quietly(source: Source) -> None:
             for step in steps:
-                source.move_to(step)
+                source.move_through([step])
             finish(source)
 
-        quiet = source.is_released and all(step.is_quiet for step in steps)
-        if not (quiet and await self._writer.save_quietly(self._lease, source, pass_quietly)):
+        quiet = source.hold == Hold(source.head) and is_quiet(steps, remembered)
+        if not (quiet and await self._polls.save_quietly(self._lease, source, pass_quietly)):
             former_keys = await self._keys.former(source.baseline.generation, steps)
-            async with self._writer.edit(self._lease) as (connection, source):
-                now = self._clock()
-                news, recoveries = await ingest.record(self._database, connection, source, steps, former_keys, now)
+            async with self._polls.edit(self._lease) as (connection, source):
+                recorded = await ingest.record(self._database, connection, source, steps, former_keys, self._clock())
                 finish(source)
         self._source = source
-        self._report(news, recoveries, counted)
+        self._remembered = recorded.remembered if len(recorded.remembered) <= _MOST_REMEMBERED else {}
+        self._report(recorded, counted)
 
     def _schedule(self, end: Exception | None, started_at: float, progressed: bool) -> str | None:
         """Sets when to poll next. Returns the error to show, if the poll failed."""
@@ -200,13 +207,13 @@ class Poller:
             source.fresh.interval = outlook.polls * self._quota.poll_interval(now)
             reading.ignored = [self._upstream.explain(path) for path in outlook.ignored]
 
-    def _report(self, news: int, recoveries: list[str], counted: tuple[int, float]) -> None:
+    def _report(self, recorded: ingest.Recorded, counted: tuple[int, float]) -> None:
         name = self._lease.source
-        telemetry.EVENTS.labels(name).inc(news)
+        telemetry.EVENTS.labels(name).inc(recorded.news)
         telemetry.REQUESTS.labels(name).inc(counted[0] - self._counted[0])
         telemetry.WAITED.labels(name).inc(counted[1] - self._counted[1])
         self._counted = counted
-        for reason in recoveries:
+        for reason in recorded.recoveries:
             if reason == "source_started":
                 log.info("source started", source=name)
             else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, case, delete, func
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,6 +19,12 @@ from refetch.store.tables import outbox, seen, webhook_ids
 FormerKeys = Mapping[tuple[str, str], str]
 
 
+class Recorded(NamedTuple):
+    news: int  # how many records were
+    recoveries: Sequence[str]
+    remembered: Mapping[str, Remembered]  # as it is now stored, under the names of these pages' records
+
+
 async def record(
     database: Database,
     connection: AsyncConnection,
@@ -26,9 +32,9 @@ async def record(
     steps: Sequence[Step],
     former_keys: FormerKeys,
     now: float,
-) -> tuple[int, list[str]]:
-    """Stores pages with the feed's state after them. Returns how many records were news, and any recoveries."""
-    count, recoveries, start = 0, list[str](), 0
+) -> Recorded:
+    """Stores pages with the feed's state after them."""
+    count, recoveries, remembered, start = 0, list[str](), dict[str, Remembered](), 0
     for end, step in enumerate(steps, 1):
         # What these steps say is true of the head as it is after them, and not after the pages that follow.
         if not (step.gap or step.forget or step.fresh_as_of is not None or end == len(steps)):
@@ -36,7 +42,7 @@ async def record(
         run, start = steps[start:end], end
         sifter = await _store_news(database, connection, source, run, former_keys, now)
         count += sifter.count
-        source.memory.round_used |= any(one.records for one in run)
+        remembered |= sifter.known
         source.hold_back(now)
         if any(one.caught_up for one in run):
             source.release()
@@ -51,11 +57,12 @@ async def record(
         recoveries += gaps
         if step.forget:
             await connection.execute(delete(seen).where(seen.c.source == source.name))
-        source.move_to(step)
+            remembered.clear()
+        source.move_through(run)
     source.reading.events += count
     if count:
         source.reading.error = None
-    return count, recoveries
+    return Recorded(count, recoveries, remembered)
 
 
 async def _store_news(

@@ -1,4 +1,4 @@
-"""Committing polls. Most find nothing, and those of many sources share one statement."""
+"""What pollers read and commit. Most polls find nothing, and those of many sources share one statement."""
 
 import asyncio
 import json
@@ -20,9 +20,10 @@ from refetch.store.sources import Lease
 # All that a shared statement writes, with the feed's state. None of it gives a parked subscription anything to do.
 _QUIET = (
     *("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval"),
-    *("window", "window_used", "floor", "requests", "waited", "waiting_until", "polls_answered"),
+    *("window", "window_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),
 )
-_MOST_AT_ONCE = 4  # fewer than the connections that write, so that no heartbeat or callback queues behind every source
+# Fewer than there are connections, so that no heartbeat, callback or API request queues behind every source.
+_MOST_READS, _MOST_EDITS = 2, 4
 
 
 class _Save(NamedTuple):
@@ -32,17 +33,21 @@ class _Save(NamedTuple):
     done: asyncio.Future[int | None]  # the new version
 
 
-class PollWriter:
+class Polls:
     def __init__(self, database: Database) -> None:
         self._database = database
         self.gathering_seconds = 0.0  # how long a quiet poll waits for others to share its commit
-        self._turns = asyncio.Semaphore(_MOST_AT_ONCE)
+        self._reads, self._edits = asyncio.Semaphore(_MOST_READS), asyncio.Semaphore(_MOST_EDITS)
         self._waiting: list[_Save] = []
         self._flusher: asyncio.Task[None] | None = None
 
+    async def get(self, lease: Lease) -> Source:
+        async with self._reads:
+            return await sources.get(self._database, *lease)
+
     @asynccontextmanager
     async def edit(self, lease: Lease) -> AsyncIterator[tuple[AsyncConnection, Source]]:
-        async with self._turns, sources.edit(self._database, *lease) as held:
+        async with self._edits, sources.edit(self._database, *lease) as held:
             yield held
 
     async def save_quietly(self, lease: Lease, source: Source, change: Callable[[Source], None]) -> bool:

@@ -1,0 +1,157 @@
+"""Many sources that find nothing: what they share, and what they must not."""
+
+import asyncio
+
+import httpx
+import pytest
+from sqlalchemy import event, select, update
+
+from refetch.core.changes import Change
+from refetch.store import ingest, sources, tables
+from refetch.store.database import UNAVAILABLE
+from refetch.store.sources import LeaseLostError
+from tests.store.test_failures import fail_once
+from tests.support.rig import LISTING, NEKTIR, NO_BASELINE, seconds
+
+EMPTY = {"data": [], "meta": {"sync": {"checkpoint": "1"}, "page": {"next_cursor": None}}}
+
+
+def many(count):
+    return {f"s{number}": (LISTING if number % 2 else NEKTIR) | NO_BASELINE for number in range(count)}
+
+
+def statements(rig):
+    sent = []
+    for engine in rig.database._reader, rig.database._writer:
+        event.listen(engine.sync_engine, "before_cursor_execute", lambda _c, _k, sql, *_: sent.append(sql))
+    return sent
+
+
+async def poll_when_due(rig):
+    """As a running relay does: with no "poll now", and after a look by the watch."""
+    await rig.relay.watch.run_once()
+    rig.clock.advance(60)
+    await asyncio.gather(*(crew.poller.run_once() for crew in rig.relay.crews.held.values()))
+
+
+async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
+    rig.listing.put("shown on every poll of the overlap")
+    await rig.start(sources=many(20))
+    await poll_when_due(rig)
+    rig.relay.crews._polls.gathering_seconds = 0.3
+    sent = statements(rig)
+    await poll_when_due(rig)
+    assert sum(sql.startswith("UPDATE") for sql in sent) <= 2
+    assert len(sent) < 10
+    stored = await sources.get_all(rig.database)
+    assert {source.fresh.as_of for source in stored.values()} == {rig.clock()}
+    assert stored == {name: crew.poller._source for name, crew in rig.relay.crews.held.items()}
+
+
+async def test_a_record_that_was_shown_before_is_news_once_it_differs(lite):
+    lite.listing.put("a")
+    await lite.start(LISTING | NO_BASELINE)
+    await lite.subscribe()
+    assert await lite.news(after=5) == []
+    lite.listing.put("a")
+    assert await lite.news(after=5) == ["a"]
+    assert await lite.news(after=5) == []
+
+
+async def test_a_quiet_poll_undoes_nothing_that_was_written_meanwhile(rig):
+    async def meddle(_):
+        rig.nektir.hook = None
+        await rig.invalidate("a")
+
+    await rig.start()
+    rig.nektir.hook = meddle
+    await poll_when_due(rig)
+    source = await sources.get(rig.database, "main")
+    assert (source.head, source.fresh.seq, source.fresh.as_of) == (2, 2, rig.clock())
+
+
+async def test_a_quiet_poll_of_a_lost_lease_is_refused_and_the_others_are_not(rig):
+    await rig.start(sources=many(2))
+    await rig.relay.watch.run_once()
+    async with rig.database.write() as connection:
+        await connection.execute(update(tables.sources).where(tables.sources.c.name == "s0").values(fence=1))
+    before = rig.clock()
+    rig.clock.advance(60)
+    polls = (crew.poller.run_once() for crew in rig.relay.crews.held.values())
+    assert isinstance((await asyncio.gather(*polls, return_exceptions=True))[0], LeaseLostError)
+    assert [seconds((await rig.source(name))["fresh_as_of"]) for name in ("s0", "s1")] == [before, rig.clock()]
+
+
+async def test_a_quiet_commit_that_fails_vouches_for_nothing(rig):
+    await rig.start()
+    before = rig.clock()
+    fail_once(rig, "UPDATE sources SET window_used")
+    with pytest.raises(UNAVAILABLE):
+        await poll_when_due(rig)
+    assert seconds((await rig.source())["fresh_as_of"]) == before
+    await poll_when_due(rig)
+    assert seconds((await rig.source())["fresh_as_of"]) == rig.clock()
+
+
+async def test_a_locked_row_holds_up_no_other_source_and_its_late_commit_is_seen(postgres_url, rigs):
+    rig = await (await rigs(postgres_url)).start(sources=many(2))
+    watch = rig.relay.watch
+    await watch.run_once()
+    rig.clock.advance(60)
+    async with sources.edit(rig.database, "s0") as (connection, source):
+        await ingest.append(rig.database, connection, source, [Change("t", "a")], 0, from_upstream=False)
+        await connection.execute(update(tables.sources).where(tables.sources.c.name == "s0").values(events=1))
+        blocked, free = (asyncio.create_task(crew.poller.run_once()) for crew in rig.relay.crews.held.values())
+        await free
+        await watch.run_once()
+        assert (list(watch.changed), blocked.done()) == (["s1"], False)
+    await blocked
+    await watch.run_once()
+    assert (list(watch.changed), watch.sources) == (["s0"], await sources.get_all(rig.database))
+
+
+async def test_starting_and_idling_take_as_many_statements_for_any_number_of_sources(rig):
+    counts = []
+    for count in 2, 20:
+        await rig.start(sources=many(count))
+        await rig.start(poll=False)
+        await rig.relay.balance()
+        async with rig.database.write() as connection:
+            await connection.execute(update(tables.sources).values(owner=None, fence=1))
+        sent = statements(rig)
+        await rig.relay.store_definitions(rig.relay.config.sources, ())
+        for step in rig.relay.hold_sources, rig.relay.heartbeat, rig.relay.prune, rig.relay.watch.run_once:
+            await step()
+        counts.append(len(sent))
+        owners = (await rig.database.read(select(tables.sources.c.owner))).scalars().all()
+        assert owners == [rig.database.replica] * count
+    assert counts[0] == counts[1]
+
+
+async def test_sources_at_one_origin_keep_their_cookies_apart(lite):
+    def answer(request):
+        name = request.url.path.split("/")[1]
+        cookies.add((name, request.headers.get("cookie")))
+        return httpx.Response(200, json=EMPTY, headers={"Set-Cookie": f"session={name}; Path=/"})
+
+    cookies = set()
+    lite.mock.route().mock(side_effect=answer)
+    await lite.start(sources={name: NEKTIR | NO_BASELINE | {"url": f"https://api.test/{name}"} for name in "ab"})
+    assert cookies == {("a", None), ("a", "session=a"), ("b", None), ("b", "session=b")}
+
+
+async def test_a_restart_waits_out_a_throttle(lite):
+    route = lite.mock.route().respond(200, json=EMPTY)
+    await lite.start(NEKTIR | NO_BASELINE | {"url": "https://api.test"})
+    route.respond(429, headers={"Retry-After": "100"})
+    await lite.poll()
+    lite.clock.advance(40)
+    route.respond(200, json=EMPTY)
+    asked = route.call_count
+    await lite.start(poll=False)
+    wait = await lite.poll()
+    assert 60 <= wait < 100
+    assert route.call_count == asked
+    lite.clock.advance(wait + 0.01)
+    await lite.poll()
+    assert route.call_count == asked + 1
