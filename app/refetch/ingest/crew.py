@@ -16,7 +16,7 @@ from refetch.store.sources import Lease, LeaseLostError
 from refetch.store.watch import Watch
 
 _STAGGER_SECONDS = 0.005  # between the first polls of sources that are taken up together. Later ones keep the spacing
-_GATHERING_SECONDS, _LONGEST_GATHERING = 0.0002, 0.2  # for each source held, so that a few never wait
+_GATHERING_SECONDS, _LONGEST_GATHERING = 0.0005, 0.25  # for each source held, so that a few never wait
 
 
 class Crew:
