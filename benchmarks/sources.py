@@ -26,11 +26,11 @@ _BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\n
 
 async def quiet(bench):
     """Half are read by token, and half by time. One subscription follows them all."""
-    async with bench.rig(sources=0) as rig, _Upstream(bench.scaled(1000)) as upstream:
+    async with _Upstream(bench.scaled(1000)) as upstream, bench.rig(sources=0) as rig:
         await rig.relay.terminate()
         (rig.folder / "refetch.toml").write_text(upstream.config())
         bench.record(sources_first_start=await _start(rig, upstream))
-        await eventually(rig.relay.sources_are_ok, every=1)
+        await eventually(rig.relay.sources_are_ok, seconds=120, every=1)
         names = await rig.subscribe(1)
         first_memory = rig.peak_megabytes()
         await rig.relay.terminate()
