@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import Any
 
-from sqlalchemy import BigInteger, ColumnElement, Table, cast, delete, func, select, tuple_
+from sqlalchemy import BigInteger, ColumnElement, Table, and_, cast, delete, func, select, tuple_
 
 from refetch.config.file import Retention
 from refetch.core.errors import NotFoundError
@@ -58,7 +58,7 @@ async def _prune_outbox(database: Database, name: str, before: float) -> None:
 def _forgotten(name: Any, round: Any, floor: Any) -> ColumnElement[bool]:
     """By the rule of `Memory`. Takes a source's values, or its columns."""
     below_floor = seen.c.time.is_(None) | (seen.c.time < func.coalesce(cast(floor, BigInteger), 0))
-    return (seen.c.source == name) & (seen.c.window < round - 1) & below_floor
+    return and_(seen.c.source == name, seen.c.window < round - 1, below_floor)
 
 
 async def _prune_seen(database: Database, name: str, forgotten: ColumnElement[bool]) -> None:
