@@ -44,7 +44,7 @@ async def quiet(bench):
                 process = stack.enter_context(subprocess.Popen(command))
                 stack.callback(process.kill)
                 processes[f"sources_{library}"] = psutil.Process(process.pid)
-            await eventually(upstream.has_heard_the_peers)
+            await eventually(upstream.is_in_full_swing)
             figures = await _measure(upstream, processes, bench.postgres if bench.database == "postgres" else None)
 
         listed = (await rig.relay.call("GET", "/v1/sources"))["data"]
@@ -137,8 +137,9 @@ class _Upstream:
     async def has_heard_every_source(self):
         return all(self.polls)
 
-    async def has_heard_the_peers(self):
-        return self.requests["httpx"] and self.requests["aiohttp"]
+    async def is_in_full_swing(self):
+        """A source's second poll shows that its first, which reads and locks its row, is over."""
+        return self.requests["httpx"] and self.requests["aiohttp"] and all(len(times) > 1 for times in self.polls)
 
     async def _answer(self, request):
         number, caller = int(request.path.split("/")[1]), request.headers["User-Agent"]
