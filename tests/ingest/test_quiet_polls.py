@@ -48,6 +48,15 @@ async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
     assert stored == {name: crew.poller._source for name, crew in rig.relay.crews.held.items()}
 
 
+async def test_the_first_polls_after_a_restart_are_quiet_too(rig):
+    rig.listing.put("shown on every poll of the overlap")
+    await rig.start(sources=many(2))
+    await rig.start(poll=False)
+    sent = statements(rig)
+    await poll_when_due(rig)
+    assert {"given" in sql for sql in sent if sql.startswith("UPDATE")} == {True}
+
+
 async def test_a_record_that_was_shown_before_is_news_once_it_differs(lite):
     lite.listing.put("a")
     await lite.start(LISTING | NO_BASELINE)
@@ -82,10 +91,10 @@ async def test_a_quiet_poll_of_a_lost_lease_is_refused_and_the_others_are_not(ri
     assert [seconds((await rig.source(name))["fresh_as_of"]) for name in ("s0", "s1")] == [before, rig.clock()]
 
 
-async def test_a_quiet_commit_that_fails_vouches_for_nothing(rig):
+async def test_a_quiet_commit_that_fails_vouches_for_nothing(rig, monkeypatch):
     await rig.start()
     before = rig.clock()
-    fail_once(rig, "UPDATE sources SET window_used")
+    fail_once(rig, monkeypatch, "UPDATE sources SET window_used")
     with pytest.raises(UNAVAILABLE):
         await poll_when_due(rig)
     assert seconds((await rig.source())["fresh_as_of"]) == before

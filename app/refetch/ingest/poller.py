@@ -46,7 +46,7 @@ class Poller:
         self._turn = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the turn
         self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
-        self._remembered: Mapping[str, Remembered] = {}  # part of what is stored
+        self._remembered: Mapping[str, Remembered] | None = None  # part of what is stored, once that is known
         self._pages_ahead = max(2, _READ_AHEAD_RECORDS // self._config.page_size)
         self._listening_fails = False
         self._failures = 0
@@ -151,7 +151,9 @@ class Poller:
     async def _store(self, source: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
         """`source` is from before the read began."""
         source, self._source = self._source or source, None
-        remembered, self._remembered = self._remembered, {}
+        remembered, self._remembered = self._remembered, None
+        if remembered is None:  # so that a restart doesn't take a transaction for each source
+            remembered = await self._polls.recall(self._lease, steps)
         counted, recorded = (self._quota.requests, self._quota.waited), ingest.Recorded(0, (), remembered)
 
         def finish(source: Source) -> None:

@@ -73,7 +73,7 @@ async def _store_news(
     former_keys: FormerKeys,
     now: float,
 ) -> Sifter:
-    sifter = Sifter(await _recall(database, connection, source.name, steps))
+    sifter = Sifter(await recall(database, source.name, steps, connection))
     for step in steps:
         sifter.sift(step.records, step.floor, step.silent)
     if sifter.remember:
@@ -146,14 +146,16 @@ async def append(
     await connection.execute(statement, {**shared, **bulk.params(list(rows.values()))})
 
 
-async def _recall(
-    database: Database, connection: AsyncConnection, name: str, steps: Sequence[Step]
+async def recall(
+    database: Database, name: str, steps: Sequence[Step], connection: AsyncConnection | None = None
 ) -> dict[str, Remembered]:
+    """What is remembered under the names of these steps' records."""
     identities = [(name,) for step in steps for record in step.records for name in record[1:3] if name]
     if not identities:
         return {}
     bulk, statement = _lookup(database.postgres)
-    rows = await connection.execute(statement, {"_source": name, **bulk.params(identities)})
+    params = {"_source": name, **bulk.params(identities)}
+    rows = await (connection.execute(statement, params) if connection else database.read(statement, params))
     return {row[0]: Remembered(*row[1:]) for row in rows}
 
 

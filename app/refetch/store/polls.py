@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
 from typing import Any, NamedTuple
@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 from sqlalchemy import JSON, Executable, Text, cast, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.core.source import Source
+from refetch.core.changes import Remembered
+from refetch.core.source import Source, Step
 from refetch.loops import cancel
-from refetch.store import sources, tables
+from refetch.store import ingest, sources, tables
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
 from refetch.store.sources import Lease
@@ -23,7 +24,7 @@ _QUIET = (
     *("window", "window_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),
 )
 # Fewer than there are connections, so that no heartbeat, callback or API request queues behind every source.
-_MOST_READS, _MOST_EDITS = 2, 4
+_MOST_READS, _MOST_EDITS = 2, 3
 
 
 class _Save(NamedTuple):
@@ -44,6 +45,10 @@ class Polls:
     async def get(self, lease: Lease) -> Source:
         async with self._reads:
             return await sources.get(self._database, *lease)
+
+    async def recall(self, lease: Lease, steps: Sequence[Step]) -> dict[str, Remembered]:
+        async with self._reads:
+            return await ingest.recall(self._database, lease.source, steps)
 
     @asynccontextmanager
     async def edit(self, lease: Lease) -> AsyncIterator[tuple[AsyncConnection, Source]]:
