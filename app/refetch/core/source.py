@@ -161,6 +161,7 @@ class Source:
     head: int = 0
     started_seq: int = 0  # rows up to here are from before the source was last started anew
     changed_at: float = 0.0  # never goes back, so the outbox's times are in sequence order
+    version: int = 0  # new with every write. Rows only have the same one if they were committed together
 
     hold: Hold = field(default_factory=Hold)
     fresh: Freshness = field(default_factory=Freshness)
@@ -201,6 +202,13 @@ class Source:
 
     def release(self) -> None:
         self.hold = Hold(self.head)
+
+    def move_through(self, steps: Sequence[Step]) -> None:
+        """Once all their news is at or below the head. Only the last of them may vouch for a time."""
+        self.memory.round_used |= any(step.records for step in steps)
+        if (last := steps[-1]).fresh_as_of is not None:
+            self.vouch(last.fresh_as_of, last.floor)
+        self.reading.state = last.state
 
     def vouch(self, as_of: float, floor: int | None) -> None:
         self.release()

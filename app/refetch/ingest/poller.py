@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Mapping
 from contextlib import aclosing
 from typing import NamedTuple
 
@@ -9,8 +10,9 @@ import structlog
 
 from refetch import telemetry
 from refetch.core.backoff import retry_delay
-from refetch.core.changes import Record
-from refetch.core.source import Source, Step
+from refetch.core.changes import Record, Remembered
+from refetch.core.news import is_quiet
+from refetch.core.source import Hold, Source, Step
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Feed
 from refetch.feeds.upstream import Upstream
@@ -19,12 +21,15 @@ from refetch.ingest.read_ahead import read_ahead
 from refetch.loops import wait
 from refetch.store import ingest, sources
 from refetch.store.database import Database
+from refetch.store.polls import Polls
 from refetch.store.sources import Lease
 
 log = structlog.get_logger()
 
-# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one writer from callbacks.
+# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one polls from callbacks.
 _READ_AHEAD_RECORDS = 3200
+# A quiet feed may show its last few records on every poll. Up to this many are known again without the database.
+_MOST_REMEMBERED = 100
 
 
 class _Outcome(NamedTuple):
@@ -34,17 +39,19 @@ class _Outcome(NamedTuple):
 
 
 class Poller:
-    def __init__(self, database: Database, feed: Feed, upstream: Upstream, lease: Lease) -> None:
+    def __init__(self, database: Database, polls: Polls, feed: Feed, upstream: Upstream, lease: Lease) -> None:
         self._database, self._feed, self._upstream, self._lease = database, feed, upstream, lease
         self._config, self._clock, self._quota = upstream.config, upstream.clock, upstream.quota
-        self._keys = BaselineKeys(database)
+        self._polls, self._keys = polls, BaselineKeys(database)
         self._turn = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the turn
-        self._source: Source | None = None  # as this poller last committed it
+        self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
+        self._remembered: Mapping[str, Remembered] | None = None  # part of what is stored, once that is known
         self._pages_ahead = max(2, _READ_AHEAD_RECORDS // self._config.page_size)
         self._listening_fails = False
         self._failures = 0
         self._last_record: Record | None = None  # a poll that fails after the same one again has got no further
+        self.watched_version: int | None = None  # of the source's row, when this replica last looked
         self._due_at = -math.inf  # by the steady clock
         self._counted = self._quota.requests, self._quota.waited
         self.requests: int | None = None  # how many "poll now" requests had come when the last poll began
@@ -52,16 +59,16 @@ class Poller:
     async def run_once(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._turn:
-            # Always from the database: what is in memory may belong to a commit that failed.
-            source = await sources.get(self._database, *self._lease)
-            if source.reading.login != self._upstream.login:
+            source = self._unchanged() or await self._polls.get(self._lease)
+            if source.reading.login not in (None, self._upstream.login):
                 source = await self._change_login()
             if self._gap_wait(source) == 0:
-                async with sources.edit(self._database, *self._lease) as (_, source):
+                async with self._polls.edit(self._lease) as (_, source):
                     if source.gap.held:
                         source.raise_gap(source.gap.held, self._clock())
             if self._clock.steady() >= self._due_at or source.reading.poll_requests != self.requests:
                 self.requests, self._due_at = source.reading.poll_requests, -math.inf
+                self._source = source
                 await self._poll(source)
                 source = self._source or source
         return max(0.0, min(self._due_at - self._clock.steady(), self._gap_wait(source)))
@@ -73,13 +80,23 @@ class Poller:
             self.requests = None
             await self.run_once()
 
+    def _unchanged(self) -> Source | None:
+        """Spares a read where the last poll went well, the next has simply fallen due, and no other write was seen.
+
+        Only the lease's holder moves the feed's state, and any write that was not seen shows at the commit.
+        """
+        source = self._source
+        if source is None or source.version != self.watched_version or self._failures or source.reading.waiting_until:
+            return None
+        return source if self.requests is not None and self._clock.steady() >= self._due_at > -math.inf else None
+
     def _gap_wait(self, source: Source) -> float:
         return source.gap.wait(source.gap.held, self._clock()) if source.gap.held else math.inf
 
     async def _change_login(self) -> Source:
         """Other credentials may see other records, and the feed tells nothing of those."""
-        async with sources.edit(self._database, *self._lease) as (connection, source):
-            if source.reading.login is not None and source.has_position:
+        async with self._polls.edit(self._lease) as (connection, source):
+            if source.has_position:
                 await sources.discard_import(connection, source.name)
                 if self._config.has_baselines and source.baseline.generation and source.baseline.refused is None:
                     source.baseline.requested = True
@@ -132,15 +149,35 @@ class Poller:
             raise
 
     async def _store(self, source: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
-        former_keys, self._source = await self._keys.former(source.baseline.generation, steps), None
-        async with sources.edit(self._database, *self._lease) as (connection, source):
-            stored = await ingest.record(self._database, connection, source, steps, former_keys, self._clock())
+        """`source` is from before the read began."""
+        source, self._source = self._source or source, None
+        remembered, self._remembered = self._remembered, None
+        if remembered is None:  # so that a restart doesn't take a transaction for each source
+            remembered = await self._polls.recall(self._lease, steps)
+        counted, recorded = (self._quota.requests, self._quota.waited), ingest.Recorded(0, (), remembered)
+
+        def finish(source: Source) -> None:
             if outcome is not None:
                 self._conclude(source, outcome.raised, outcome.error)
                 source.reading.polls_answered = outcome.requests
-            counted = self._count(source)
+            source.reading.login = self._upstream.login
+            source.reading.requests += counted[0] - self._counted[0]  # the importer's too
+            source.reading.waited += counted[1] - self._counted[1]
+
+        def pass_quietly(source: Source) -> None:
+            for step in steps:
+                source.move_through([step])
+            finish(source)
+
+        quiet = source.hold == Hold(source.head) and is_quiet(steps, remembered)
+        if not (quiet and await self._polls.save_quietly(self._lease, source, pass_quietly)):
+            former_keys = await self._keys.former(source.baseline.generation, steps)
+            async with self._polls.edit(self._lease) as (connection, source):
+                recorded = await ingest.record(self._database, connection, source, steps, former_keys, self._clock())
+                finish(source)
         self._source = source
-        self._report(*stored, counted)
+        self._remembered = recorded.remembered if len(recorded.remembered) <= _MOST_REMEMBERED else {}
+        self._report(recorded, counted)
 
     def _schedule(self, end: Exception | None, started_at: float, progressed: bool) -> str | None:
         """Sets when to poll next. Returns the error to show, if the poll failed."""
@@ -172,19 +209,13 @@ class Poller:
             source.fresh.interval = outlook.polls * self._quota.poll_interval(now)
             reading.ignored = [self._upstream.explain(path) for path in outlook.ignored]
 
-    def _count(self, source: Source) -> tuple[int, float]:
-        """The importer's requests are counted here too."""
-        source.reading.requests += self._quota.requests - self._counted[0]
-        source.reading.waited += self._quota.waited - self._counted[1]
-        return self._quota.requests, self._quota.waited
-
-    def _report(self, news: int, recoveries: list[str], counted: tuple[int, float]) -> None:
+    def _report(self, recorded: ingest.Recorded, counted: tuple[int, float]) -> None:
         name = self._lease.source
-        telemetry.EVENTS.labels(name).inc(news)
+        telemetry.EVENTS.labels(name).inc(recorded.news)
         telemetry.REQUESTS.labels(name).inc(counted[0] - self._counted[0])
         telemetry.WAITED.labels(name).inc(counted[1] - self._counted[1])
         self._counted = counted
-        for reason in recoveries:
+        for reason in recorded.recoveries:
             if reason == "source_started":
                 log.info("source started", source=name)
             else:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, case, delete, func
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -19,6 +19,12 @@ from refetch.store.tables import outbox, seen, webhook_ids
 FormerKeys = Mapping[tuple[str, str], str]
 
 
+class Recorded(NamedTuple):
+    news: int  # how many records were
+    recoveries: Sequence[str]
+    remembered: Mapping[str, Remembered]  # as it is now stored, under the names of these pages' records
+
+
 async def record(
     database: Database,
     connection: AsyncConnection,
@@ -26,9 +32,9 @@ async def record(
     steps: Sequence[Step],
     former_keys: FormerKeys,
     now: float,
-) -> tuple[int, list[str]]:
-    """Stores pages with the feed's state after them. Returns how many records were news, and any recoveries."""
-    count, recoveries, start = 0, list[str](), 0
+) -> Recorded:
+    """Stores pages with the feed's state after them."""
+    count, recoveries, remembered, start = 0, list[str](), dict[str, Remembered](), 0
     for end, step in enumerate(steps, 1):
         # What these steps say is true of the head as it is after them, and not after the pages that follow.
         if not (step.gap or step.forget or step.fresh_as_of is not None or end == len(steps)):
@@ -36,7 +42,7 @@ async def record(
         run, start = steps[start:end], end
         sifter = await _store_news(database, connection, source, run, former_keys, now)
         count += sifter.count
-        source.memory.round_used |= any(one.records for one in run)
+        remembered |= sifter.known
         source.hold_back(now)
         if any(one.caught_up for one in run):
             source.release()
@@ -51,13 +57,12 @@ async def record(
         recoveries += gaps
         if step.forget:
             await connection.execute(delete(seen).where(seen.c.source == source.name))
-        if step.fresh_as_of is not None:
-            source.vouch(step.fresh_as_of, step.floor)
-        source.reading.state = step.state
+            remembered.clear()
+        source.move_through(run)
     source.reading.events += count
     if count:
         source.reading.error = None
-    return count, recoveries
+    return Recorded(count, recoveries, remembered)
 
 
 async def _store_news(
@@ -68,7 +73,7 @@ async def _store_news(
     former_keys: FormerKeys,
     now: float,
 ) -> Sifter:
-    sifter = Sifter(await _recall(database, connection, source.name, steps))
+    sifter = Sifter(await recall(database, source.name, steps, connection))
     for step in steps:
         sifter.sift(step.records, step.floor, step.silent)
     if sifter.remember:
@@ -141,14 +146,16 @@ async def append(
     await connection.execute(statement, {**shared, **bulk.params(list(rows.values()))})
 
 
-async def _recall(
-    database: Database, connection: AsyncConnection, name: str, steps: Sequence[Step]
+async def recall(
+    database: Database, name: str, steps: Sequence[Step], connection: AsyncConnection | None = None
 ) -> dict[str, Remembered]:
+    """What is remembered under the names of these steps' records."""
     identities = [(name,) for step in steps for record in step.records for name in record[1:3] if name]
     if not identities:
         return {}
     bulk, statement = _lookup(database.postgres)
-    rows = await connection.execute(statement, {"_source": name, **bulk.params(identities)})
+    params = {"_source": name, **bulk.params(identities)}
+    rows = await (connection.execute(statement, params) if connection else database.read(statement, params))
     return {row[0]: Remembered(*row[1:]) for row in rows}
 
 
