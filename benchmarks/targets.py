@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import repeats
+from benchmarks import repeats, sources
 from benchmarks.client import SHORT_TTL, WORKLOADS
 from benchmarks.frugality import PAGE_SIZE, POLL_SECONDS, QUOTA, QUOTA_RATE, QUOTA_RECORDS, RATES
 from benchmarks.throughput import BATCHED_EVENTS, CELERY_EVENTS, SUBSCRIBERS, UNBATCHED_EVENTS
@@ -182,6 +182,17 @@ FIGURES = {
     **_interest("resting", "at rest"),
     "wake": Figure("One change to all of 10,000 idle subscriptions", "s"),
     "wake_memory": Figure("Peak memory after that change", "MB"),
+    "sources_httpx": Figure("Bare httpx: 1,000 requests every 5 s", "% of a core"),
+    "sources_aiohttp": Figure("Bare aiohttp: the same", "% of a core"),
+    "sources_cpu": Figure(
+        "1,000 quiet sources, polled every 5 s", "% of a core",
+        "≤", lambda median: 2 * median("sources_httpx"), "twice bare httpx",
+    ),
+    "sources_server": Figure("PostgreSQL meanwhile", "% of a core"),
+    "sources_late": Figure("How late the latest poll was", "ms", "≤", lambda _: 1000 * sources.TOLERANCE_SECONDS),
+    "sources_memory": Figure("Peak memory with those sources", "MB", "<", lambda _: 400),
+    "sources_first_start": Figure("First start, until all are polled", "s"),
+    "sources_start": Figure("Restart, until all are polled", "s"),
     "killed": Figure("Work resumes after one of 3 replicas is killed", "s", "≤", lambda _: 15),
     "frozen": Figure("Work resumes after one of 3 replicas is frozen", "s", "≤", lambda _: 15),
     "import_small": Figure("Baseline of 200,000 rows: import, import again and reconcile", "s"),

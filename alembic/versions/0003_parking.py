@@ -10,6 +10,13 @@ KEY = sa.Text().with_variant(sa.Text(collation="C"), "postgresql")
 
 
 def upgrade() -> None:
+    # An earlier release would store changes without unparking anyone. With these names gone, it can store none.
+    for table, old, new in (
+        ("sources", "window", "round"),
+        ("sources", "window_used", "round_used"),
+        ("seen", "window", "round"),
+    ):
+        op.alter_column(table, old, new_column_name=new)
     op.add_column("sources", sa.Column("version", sa.BigInteger(), nullable=False, server_default="0"))
     op.add_column("progress", sa.Column("parked_until", sa.Double()))
     op.create_index("progress_parked", "progress", ["parked_until"])

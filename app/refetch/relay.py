@@ -151,6 +151,7 @@ class Relay:
             repeat("leases", self.hold_sources, edited, rest=3),
             repeat("roster", self.roster.run_once, self.roster.edited, rest=3),
             repeat("unparked", self.roster.adopt, self.roster.unparked),
+            repeat("parking", self.roster.park_passed_by, self.roster.offered, rest=1),
             repeat("watch", self.watch.run_once, self.watch.wake),
             repeat("streams", self.streams.run_once, self.streams.edited, rest=3),
             repeat("pruner", self.prune),

@@ -55,6 +55,29 @@ async def test_it_is_parked_as_soon_as_a_change_passes_it_by(lite):
     assert (await lite.news(after=1), await parked(lite)) == ([], {"sub"})
 
 
+async def test_on_a_busy_feed_it_is_parked_behind_the_head_unless_something_there_concerns_it(rig):
+    await rig.start()
+    for id in "ab":
+        await rig.subscribe(id, resource_ids=[id])
+    await rig.deliver()
+    dispatcher = rig.relay.dispatcher
+    dispatcher.running = True
+
+    async def change(id):
+        rig.clock.advance(1)
+        await rig.invalidate(id)
+        await rig.relay.watch.run_once()
+        await asyncio.gather(*dispatcher._tasks.values())
+
+    await change("nobody's")
+    before = await rows(rig)
+    await change("b")
+    assert await rows(rig) == before
+    await rig.relay.roster.park_passed_by()
+    await asyncio.gather(*dispatcher._tasks.values())
+    assert (await parked(rig), [call.ids for call in rig.subscriber.calls]) == ({"a"}, [["b"]])
+
+
 async def test_the_index_unparks_just_whom_the_filter_passes(rig):
     await rig.start(sources={"main": SOURCE, "other": SOURCE})
     draw, specs = random.Random(1), {}
@@ -256,6 +279,29 @@ async def test_parking_waits_for_a_change_that_has_looked_and_not_committed(rigs
     await rig.invalidate("a")
     await attempts[0]
     assert (await parked(rig), await rig.news()) == (set(), ["a"])
+
+
+async def test_a_wide_change_is_shared_out_and_no_callback_in_flight_is_moved(rigs, postgres_url, monkeypatch):
+    monkeypatch.setattr(parking, "BATCH", 3)
+    first = await (await rigs(postgres_url)).start()
+    for id in "abcd":
+        await first.subscribe(id)
+    await park_all(first)
+    second = await (await rigs(postgres_url, like=first)).start()
+    await first.invalidate("x")
+    await first.relay.roster.adopt()
+    await first.relay.watch.run_once()
+    for courier in first.relay.dispatcher.couriers.values():
+        await courier._prepare()  # which commits its message
+
+    async def shares():
+        for rig in first, second:
+            await rig.relay.roster.balance()
+        return [len(rig.relay.dispatcher.couriers) for rig in (first, second)]
+
+    assert await shares() == [3, 1]
+    first.clock.advance(21)
+    assert await shares() == [2, 2]
 
 
 async def test_the_replica_that_stores_the_change_delivers_it_without_a_look_at_the_leases(rigs, postgres_url):

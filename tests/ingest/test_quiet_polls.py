@@ -94,7 +94,7 @@ async def test_a_quiet_poll_of_a_lost_lease_is_refused_and_the_others_are_not(ri
 async def test_a_quiet_commit_that_fails_vouches_for_nothing(rig, monkeypatch):
     await rig.start()
     before = rig.clock()
-    fail_once(rig, monkeypatch, "UPDATE sources SET window_used")
+    fail_once(rig, monkeypatch, "UPDATE sources SET round_used")
     with pytest.raises(UNAVAILABLE):
         await poll_when_due(rig)
     assert seconds((await rig.source())["fresh_as_of"]) == before

@@ -22,7 +22,7 @@ HOT = {
     r"UPDATE progress SET step": ("progress USING INDEX", "Index Cond: (subscription_id = "),
     r"SELECT outbox.changed_at.*outbox.source = sources.name": ("INDEX outbox_seq (source=?)", "outbox_seq"),
     r"SELECT outbox.seq, outbox.changed_at": ("INDEX outbox_seq (source=?)", "outbox_seq"),
-    r"UPDATE sources SET window_used=given": ("sqlite_autoindex_sources_1 (name=?)", "Index Cond: (name = "),
+    r"UPDATE sources SET round_used=given": ("sqlite_autoindex_sources_1 (name=?)", "Index Cond: (name = "),
     r"FROM attempts.*attempts.at < ": ("INDEX attempts_at (at<?)", "attempts_at"),
     r"FROM outbox.*ORDER BY outbox.seq DESC": ("INDEX outbox_seq (source=? AND seq>?)", "outbox_seq"),
     r"outbox.seq = given.seq": ("INDEX outbox_seq (source=? AND seq=?)", "(seq = given.seq)"),

@@ -57,18 +57,14 @@ def interests(spec: Spec) -> set[Interest]:
     return {Interest(*term, source, type) for term, source, type in product(terms, sources, types)}
 
 
-def is_passed_by(progress: Progress) -> bool:
-    """Whether its last sweep found nothing to say."""
-    spoke_at = progress.spoke_at
-    return any(position.swept_at > spoke_at for position in progress.positions.values())
-
-
 def is_idle(subscription: Subscription, progress: Progress, now: float) -> bool:
+    """Whether its last sweep found nothing to say, or it has been silent for a while."""
     if subscription.manner.handover != "sent" or progress.mode != "active":
         return False
     if progress.message is not None or progress.failures or progress.test_due:
         return False
-    return is_passed_by(progress) or abs(now - (progress.spoke_at or subscription.created_at)) >= IDLE_SECONDS
+    spoke_at = progress.spoke_at
+    return progress.swept_at > spoke_at or abs(now - (spoke_at or subscription.created_at)) >= IDLE_SECONDS
 
 
 def parked_until(

@@ -159,6 +159,10 @@ class Progress:
     def spoke_at(self) -> float:
         return max((position.spoke_at for position in self.positions.values()), default=0.0)
 
+    @property
+    def swept_at(self) -> float:
+        return max((position.swept_at for position in self.positions.values()), default=0.0)
+
     def position(self, source: str) -> Position:
         """A source newer than the subscription starts below its first gap, and so gets `source_started`."""
         return self.positions.get(source) or Position()

@@ -36,6 +36,10 @@ class Dispatcher:
         self._tasks: dict[Courier, asyncio.Task[None]] = {}
         self._timers: dict[Courier, asyncio.TimerHandle] = {}
         self._woken: set[Courier] = set()  # woken while running, so each runs once more
+        # A change has just passed these by. News doesn't wake them until the roster has tried to park them,
+        # or on a busy feed they would never be still for long enough.
+        self.passed_by: set[Courier] = set()
+        self.offer: Callable[[Stored], bool] = lambda _: False  # True if the roster will try
         self._marks: dict[str, tuple[Any, ...]] = {}
         self._holding: set[str] = set()  # sources whose mark can move with time alone
         watch.listeners.append(self._wake_for_news)
@@ -70,9 +74,14 @@ class Dispatcher:
             if courier := self.couriers.pop(id, None):
                 self._retire(courier)
 
-    def settled(self) -> list[Stored]:
-        """The subscriptions whose couriers are not at work, and hold just what is stored."""
-        return [courier.stored for courier in self.couriers.values() if not (courier.stale or courier in self._tasks)]
+    def settled(self) -> list[Courier]:
+        """Those that are not at work, and hold just what is stored."""
+        return [courier for courier in self.couriers.values() if not (courier.stale or courier in self._tasks)]
+
+    def carry_on(self, couriers: Iterable[Courier]) -> None:
+        """Wakes those that were passed by, and have not been parked after all."""
+        for courier in self.passed_by.intersection(couriers):
+            self._wake(courier)
 
     async def stop(self, grace_seconds: float) -> None:
         """Waits a little for answers. An abandoned message is stored, and is sent again under its key."""
@@ -99,12 +108,13 @@ class Dispatcher:
                 self._composer.batches.forget()
             return
         for courier in self.couriers.values():
-            if courier in self._tasks or any(map(courier.listens_to, news)):
+            if courier in self._tasks or (courier not in self.passed_by and any(map(courier.listens_to, news))):
                 self._wake(courier)
         for listener in self.listeners:
             listener()
 
     def _wake(self, courier: Courier) -> None:
+        self.passed_by.discard(courier)
         if courier in self._tasks:
             self._woken.add(courier)
         elif self.running:
@@ -113,6 +123,7 @@ class Dispatcher:
 
     def _retire(self, courier: Courier) -> None:
         courier.finishing = True
+        self.passed_by.discard(courier)
         self._stop_timer(courier)
 
     def _stop_timer(self, courier: Courier) -> None:
@@ -124,13 +135,17 @@ class Dispatcher:
         try:
             while True:
                 self._woken.discard(courier)
-                started = self._clock()
+                started, swept_at = self._clock(), courier.stored.progress.swept_at
                 try:
                     due_at, failures = await courier.run_once(), 0
                 except Exception as error:
                     failures += 1
                     due_at = self._clock() + survive(f"courier {courier.stored.subscription.id}", error, failures)
                 if courier.finishing:
+                    return
+                # Only once for each sweep, so that one which can't be parked is not offered for ever.
+                if courier.stored.progress.swept_at != swept_at and not courier.stale and self.offer(courier.stored):
+                    self.passed_by.add(courier)
                     return
                 if due_at != NOW and courier not in self._woken:
                     break

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from refetch.clock import Clock
@@ -10,13 +11,14 @@ from refetch.delivery.dispatcher import Dispatcher
 from refetch.store import parking, shares
 from refetch.store.database import Database
 from refetch.store.parking import Idle
+from refetch.store.subscriptions import Stored
 from refetch.store.watch import Watch
 
 _TICK_SECONDS = 1.0
 _AHEAD_SECONDS = 2 * _TICK_SECONDS  # so that its courier is there when a heartbeat or a repeat is due
 _CLOCK_STEP_SECONDS = 1.0
 _PATIENCE_SECONDS = 20.0  # with a surplus, for the callbacks in flight to be answered
-# Ingest waits while subscriptions are being parked, so each transaction is kept short.
+_UNTIL_WOKEN = 3600.0
 _MOST_FILTERS = 10_000
 
 
@@ -27,7 +29,9 @@ class Roster:
         self._fingerprint: object = None
         self._epoch: float | None = None  # changes only when the clock steps
         self._ticked_at, self._even_at = -math.inf, clock.steady()  # by the steady clock
-        self.edited, self.unparked = asyncio.Event(), asyncio.Event()
+        self._watched: tuple[object, Mapping[str, Present]] = None, {}
+        self.edited, self.unparked, self.offered = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        dispatcher.offer = self._accept
         database.on("subscriptions", self.edited.set)
         database.on("unparked", self.unparked.set)
 
@@ -58,7 +62,7 @@ class Roster:
             await self._dispatcher.load(ids)
         if len(ids) >= parking.BATCH:  # so there may be more, with no owner
             self.edited.set()
-        return 3600
+        return _UNTIL_WOKEN
 
     async def unpark_due(self) -> None:
         now = self._clock()
@@ -72,31 +76,49 @@ class Roster:
         self._epoch = epoch
 
     async def park(self) -> None:
-        batch, filters = list[Idle](), 0
-        for one in self._idle():
-            batch.append(one)
-            filters += sum(len(values) for values in one.subscription.shape.filter if values)
-            if len(batch) == parking.BATCH or filters >= _MOST_FILTERS:
-                await self._park(batch)
-                batch, filters = [], 0
-        if batch:
-            await self._park(batch)
+        """Those that have been silent for a while. One that is behind is left to its courier."""
+        settled = (courier.stored for courier in self._dispatcher.settled())
+        idle = [one for one in settled if self._may_park(one)]
+        await self._park([one for one in idle if not behind(one.subscription, one.progress, self._present())])
 
-    def _idle(self) -> list[Idle]:
-        now = self._clock()
-        idle = [
-            Idle(stored.subscription, stored.progress)
-            for stored in self._dispatcher.settled()
-            if is_idle(stored.subscription, stored.progress, now)
-        ]
-        present = {name: Present.of(source) for name, source in self._watch.sources.items()} if idle else {}
-        return [
-            Idle(subscription, replace(progress, positions=dict(progress.positions)))
-            for subscription, progress in idle
-            if parked_until(subscription, progress, present, now) is not None
-            and not behind(subscription, progress, present)
-        ]
+    async def park_passed_by(self) -> float:
+        couriers = list(self._dispatcher.passed_by)
+        try:
+            await self._park([courier.stored for courier in couriers])
+        finally:
+            self._dispatcher.carry_on(couriers)
+        return _UNTIL_WOKEN
 
-    async def _park(self, batch: list[Idle]) -> None:
-        async with self._turn:
-            self._dispatcher.release(await parking.park(self._database, batch, self._clock()))
+    def _accept(self, stored: Stored) -> bool:
+        if accepted := self._may_park(stored):
+            self.offered.set()
+        return accepted
+
+    def _may_park(self, stored: Stored) -> bool:
+        subscription, progress, now = stored.subscription, stored.progress, self._clock()
+        idle = is_idle(subscription, progress, now)
+        return idle and parked_until(subscription, progress, self._present(), now) is not None
+
+    def _present(self) -> Mapping[str, Present]:
+        if (sources := self._watch.sources) is not self._watched[0]:
+            self._watched = sources, {name: Present.of(source) for name, source in sources.items()}
+        return self._watched[1]
+
+    async def _park(self, chosen: list[Stored]) -> None:
+        copies = [Idle(one.subscription, replace(one.progress, positions={**one.progress.positions})) for one in chosen]
+        for batch in _batches(copies):
+            async with self._turn:
+                self._dispatcher.release(await parking.park(self._database, batch, self._clock()))
+
+
+def _batches(idle: list[Idle]) -> Iterator[list[Idle]]:
+    """Ingest waits while subscriptions are being parked, so each transaction is kept short."""
+    batch, filters = list[Idle](), 0
+    for one in idle:
+        batch.append(one)
+        filters += sum(len(values) for values in one.subscription.shape.filter if values)
+        if len(batch) == parking.BATCH or filters >= _MOST_FILTERS:
+            yield batch
+            batch, filters = [], 0
+    if batch:
+        yield batch

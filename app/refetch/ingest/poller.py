@@ -26,7 +26,7 @@ from refetch.store.sources import Lease
 
 log = structlog.get_logger()
 
-# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one polls from callbacks.
+# What is read ahead is stored in one transaction. More is faster, but keeps SQLite's one writer from callbacks.
 _READ_AHEAD_RECORDS = 3200
 # A quiet feed may show its last few records on every poll. Up to this many are known again without the database.
 _MOST_REMEMBERED = 100

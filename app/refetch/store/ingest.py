@@ -79,7 +79,7 @@ async def _store_news(
     if sifter.remember:
         bulk, statement = _remember(database.postgres)
         rows = bulk.params([(name, *remembered) for name, remembered in sifter.remember.items()])
-        await connection.execute(statement, {"_source": source.name, "_window": source.memory.round, **rows})
+        await connection.execute(statement, {"_source": source.name, "_round": source.memory.round, **rows})
 
     changes = sifter.changes
     if sifter.outdated or former_keys:
@@ -169,8 +169,8 @@ def _lookup(postgres: bool) -> tuple[Bulk, Executable]:
 @cache
 def _remember(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, seen, "identity", "time", "digest", "future")
-    insert = dialect.insert_bulk(postgres, seen, bulk, "source", "window")
-    updates = {name: insert.excluded[name] for name in ("time", "digest", "future", "window")}
+    insert = dialect.insert_bulk(postgres, seen, bulk, "source", "round")
+    updates = {name: insert.excluded[name] for name in ("time", "digest", "future", "round")}
     return bulk, insert.on_conflict_do_update(index_elements=["source", "identity"], set_=updates)
 
 

@@ -45,7 +45,7 @@ class Leases:
         news = {"seen_at": dialect.database_now(database.postgres), "audiences": audiences.to_column(readers)}
         async with self._turn:
             stored, self._stored = self._stored, None
-            async with database.write() as connection:
+            async with database.write(reserved=True) as connection:
                 renewal = update(replicas).where(replicas.c.id == database.replica).values(news)
                 if stored != identities or not (await connection.execute(renewal)).rowcount:
                     news["identities"] = dict(identities)
@@ -54,7 +54,7 @@ class Leases:
             self._stored = identities
         gone = (replicas.c.id != database.replica) & dialect.replica_is_gone(database.postgres, database.pooled)
         for replica in (await database.read(select(replicas.c.id).where(gone))).scalars():
-            async with database.write("subscriptions") as connection:
+            async with database.write("subscriptions", reserved=True) as connection:
                 await dialect.disconnect(database.postgres, connection, replica)
                 await connection.execute(delete(replicas).where(replicas.c.id == replica, gone))
 

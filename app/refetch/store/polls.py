@@ -21,7 +21,7 @@ from refetch.store.sources import Lease
 # All that a shared statement writes, with the feed's state. None of it gives a parked subscription anything to do.
 _QUIET = (
     *("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval"),
-    *("window", "window_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),
+    *("round", "round_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),
 )
 # Fewer than there are connections, so that no heartbeat, callback or API request queues behind every source.
 _MOST_READS, _MOST_EDITS = 2, 3

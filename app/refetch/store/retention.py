@@ -9,6 +9,7 @@ from refetch.config.file import Retention
 from refetch.core.errors import NotFoundError
 from refetch.store import baselines, sources, subscriptions, tables
 from refetch.store.database import Database
+from refetch.store.joined import IS_AWAKE
 from refetch.store.tables import attempts, outbox, progress, seen, webhook_ids
 
 BATCH = 1000
@@ -20,8 +21,8 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
     oldest = select(outbox.c.changed_at).where(outbox.c.source == source.name).order_by(outbox.c.seq).limit(1)
     for name in (await database.read(select(source.name).where(oldest.scalar_subquery() < before))).scalars():
         await _prune_outbox(database, name, before)
-    one = select(seen.c.window).where(_forgotten(source.name, source.window, source.floor)).limit(1).scalar_subquery()
-    for name, round, floor in await database.read(select(*source["name", "window", "floor"]).where(one.is_not(None))):
+    one = select(seen.c.round).where(_forgotten(source.name, source.round, source.floor)).limit(1).scalar_subquery()
+    for name, round, floor in await database.read(select(*source["name", "round", "floor"]).where(one.is_not(None))):
         await _prune_seen(database, name, _forgotten(name, round, floor))
     await _prune_by_age(database, attempts, now - retention.attempts_seconds)
     await _prune_by_age(database, webhook_ids, now - _WEBHOOK_ID_SECONDS)
@@ -33,8 +34,7 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
 
 async def _withdraw_offers(database: Database, generation: str) -> None:
     """A `baseline.ready` whose files are gone could never be handled. One for the active generation follows."""
-    awake = select(progress.c.subscription_id).where(progress.c.parked_until.is_(None))
-    offered = awake.where(progress.c.message.contains('"baseline.ready"'))
+    offered = select(progress.c.subscription_id).where(IS_AWAKE, progress.c.message.contains('"baseline.ready"'))
     for id in (await database.read(offered)).scalars():
         with suppress(NotFoundError):
             async with subscriptions.edit(database, id) as (_, stored):
@@ -58,7 +58,7 @@ async def _prune_outbox(database: Database, name: str, before: float) -> None:
 def _forgotten(name: Any, round: Any, floor: Any) -> ColumnElement[bool]:
     """By the rule of `Memory`. Takes a source's values, or its columns."""
     below_floor = seen.c.time.is_(None) | (seen.c.time < func.coalesce(cast(floor, BigInteger), 0))
-    return and_(seen.c.source == name, seen.c.window < round - 1, below_floor)
+    return and_(seen.c.source == name, seen.c.round < round - 1, below_floor)
 
 
 async def _prune_seen(database: Database, name: str, forgotten: ColumnElement[bool]) -> None:

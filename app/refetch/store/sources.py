@@ -26,7 +26,7 @@ _PARTS: dict[str, tuple[type, tuple[str, ...]]] = {
     "fresh": (Freshness, ("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval")),
     "gap": (Gap, ("gap_seq", "gap_reason", "gap_at", "gap_streak", "held_gap")),
     "pruned": (Pruned, ("pruned_seq", "pruned_at")),
-    "memory": (Memory, ("window", "window_used", "floor")),
+    "memory": (Memory, ("round", "round_used", "floor")),
     "reading": (
         Reading,
         (

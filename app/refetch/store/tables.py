@@ -58,10 +58,10 @@ sources = Table(
     *_optional(Key, "owner"),
     *_required(BigInteger, "fence"),
     *_required(Text, "identity"),
-    *_required(Boolean, "configured", "window_used", "baseline_requested"),
+    *_required(Boolean, "configured", "round_used", "baseline_requested"),
     *_required(JSON, "presentation", "feed"),
     *_required(BigInteger, "head", "ready_seq", "fresh_seq", "prior_seq", "gap_seq", "pruned_seq", "baseline_seq"),
-    *_required(BigInteger, "started_seq", "gap_streak", "window", "events", "poll_requests"),
+    *_required(BigInteger, "started_seq", "gap_streak", "round", "events", "poll_requests"),
     *_optional(BigInteger, "floor", "drift"),
     *_required(Double, "changed_at", "pruned_at", "gap_at", "baseline_at"),
     *_optional(Double, "held_since", "fresh_as_of", "prior_fresh_as_of", "recovery_at"),
@@ -101,7 +101,7 @@ seen = Table(
     *_optional(BigInteger, "time"),
     *_required(Text, "digest"),
     *_required(Boolean, "future"),
-    *_required(BigInteger, "window"),
+    *_required(BigInteger, "round"),
     sqlite_with_rowid=False,
 )
 

@@ -96,7 +96,7 @@ CREATE TABLE public.seen (
     "time" bigint,
     digest text NOT NULL,
     future boolean NOT NULL,
-    "window" bigint NOT NULL
+    round bigint NOT NULL
 );
 CREATE TABLE public.sources (
     name text NOT NULL COLLATE pg_catalog."C",
@@ -104,7 +104,7 @@ CREATE TABLE public.sources (
     fence bigint NOT NULL,
     identity text NOT NULL,
     configured boolean NOT NULL,
-    window_used boolean NOT NULL,
+    round_used boolean NOT NULL,
     baseline_requested boolean NOT NULL,
     presentation json NOT NULL,
     feed json NOT NULL,
@@ -117,7 +117,7 @@ CREATE TABLE public.sources (
     baseline_seq bigint NOT NULL,
     started_seq bigint NOT NULL,
     gap_streak bigint NOT NULL,
-    "window" bigint NOT NULL,
+    round bigint NOT NULL,
     events bigint NOT NULL,
     poll_requests bigint NOT NULL,
     floor bigint,
@@ -168,27 +168,27 @@ CREATE TABLE public.webhook_ids (
     id text NOT NULL COLLATE pg_catalog."C",
     at double precision NOT NULL
 );
-INSERT INTO public.attempts VALUES ('sub', 1, 1, 'msg_ea030c46d3ea697f6ce7f993e3abaf35', 'resources.invalidated', 1, 1800000010.25, 0.0019458599999779835, 200, NULL, '');
-INSERT INTO public.attempts VALUES ('sub', 2, 2, 'msg_cf6b85713faee5272372cc702550aa49', 'resources.invalidated', 1, 1800000010.25, 0.001052269999490818, 503, 'answered 503', '');
-INSERT INTO public.baseline_chunks VALUES ('gen_e7037b934c9dac9c', 'products', 0, '\x1f8b08000000000000ff258a4b0ac3300c44f73d86d64d910d698bcfd15537c158829a7e5c24db9b90bb4726c32c661e6f054d2ffec6a5b3682e3f08ee0cc25a9a2486007f29d4525518b4e7430171f629d60861854c46ca870ce9bbd9c691610857c9dc9996588d7bf4b709dde4e607de03a2f5e2aff8846d3bed31222e6b88000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_e7037b934c9dac9c', 'stores', 0, '\x1f8b08000000000000ff03000000000000000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_e7037b934c9dac9c', 'inventory', 0, '\x1f8b08000000000000ff03000000000000000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_e7037b934c9dac9c', '#digests', 229, '\x78018b8e562a28ca4f294d2e51d251cacf490192062060a8a46368626e6860696e6062686860686269666a666a191b0b004e0a0c32');
-INSERT INTO public.baseline_chunks VALUES ('gen_4d3819ba073f1174', '#digests', 131, '\x78018b8e564a2e2d2ec9cf4d2d52d251aa50d2c92bcdc9d1b13433b63437353034b33035b2b0b434353633898d050024310c1b');
-INSERT INTO public.baselines VALUES ('gen_e7037b934c9dac9c', 'main', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{"products": 1, "stores": 0, "inventory": 0}', 'null');
-INSERT INTO public.baselines VALUES ('gen_4d3819ba073f1174', 'customers', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{}', 'null');
+INSERT INTO public.attempts VALUES ('sub', 1, 1, 'msg_af2e3f6fa542caac397e913cfd244407', 'resources.invalidated', 1, 1800000010.25, 0.0015860000003158348, 200, NULL, '');
+INSERT INTO public.attempts VALUES ('sub', 2, 2, 'msg_afec460c12f3454bb14f2fcd6a27f84e', 'resources.invalidated', 1, 1800000010.25, 0.0007647799993719673, 503, 'answered 503', '');
+INSERT INTO public.baseline_chunks VALUES ('gen_1d1f4ea2afec22b3', 'products', 0, '\x1f8b08000000000000ff258a4b0ac3300c44f73d86d64d910d698bcfd15537c158829a7e5c24db9b90bb4726c32c661e6f054d2ffec6a5b3682e3f08ee0cc25a9a2486007f29d4525518b4e7430171f629d60861854c46ca870ce9bbd9c691610857c9dc9996588d7bf4b709dde4e607de03a2f5e2aff8846d3bed31222e6b88000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_1d1f4ea2afec22b3', 'stores', 0, '\x1f8b08000000000000ff03000000000000000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_1d1f4ea2afec22b3', 'inventory', 0, '\x1f8b08000000000000ff03000000000000000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_1d1f4ea2afec22b3', '#digests', 229, '\x78018b8e562a28ca4f294d2e51d251cacf490192062060a8a46368626e6860696e6062686860686269666a666a191b0b004e0a0c32');
+INSERT INTO public.baseline_chunks VALUES ('gen_b6b819708e3cba7d', '#digests', 131, '\x78018b8e564a2e2d2ec9cf4d2d52d251aa50d2c92bcdc9d1b13433b63437353034b33035b2b0b434353633898d050024310c1b');
+INSERT INTO public.baselines VALUES ('gen_1d1f4ea2afec22b3', 'main', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{"products": 1, "stores": 0, "inventory": 0}', 'null');
+INSERT INTO public.baselines VALUES ('gen_b6b819708e3cba7d', 'customers', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{}', 'null');
 INSERT INTO public.outbox VALUES ('main', 2, 2, 2, 'product', 'a', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL);
 INSERT INTO public.outbox VALUES ('main', 3, 3, 3, 'product', 'b', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL);
 INSERT INTO public.outbox VALUES ('main', 4, 4, 4, 'product', 'c', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL);
-INSERT INTO public.progress VALUES ('sub', 'refetch-052e27dad4bc778c', 986425295319, 3, 1, 2, 1, 'active', '{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2510524,[1,0,0,0,0],null]}', 1800000011.16773, false, 'answered 503', '["msg_cf6b85713faee5272372cc702550aa49","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]', '\x78017590d16a84301045ff659e77350ab26da0f427fad452423423868d1a92897491fdf78ebab6dd96be85c9e1ccbd33035d3c828480714ca1c198d961d2ce1a4d68e000647b8ca47bcf4c29cad35114c7a27a110f52085988acacc42b638c6b90336c12667b6d079e7f6941becdfb2e1f46931ae26f6b18adf971c60bc82139c72a74b8ec96ad76116f091677400a1627344a93ea597f9fe8242bc1a1f644f7b4fef84b3ffea07daa9d8dddeafe45ae4dbfbd5b4395fc7a218eb2e5be5edf0fc00a8adc14f6863c0bd82235dd7ffd57bc06065370bcb923f251e6f98067b221233e7e3e15f94d189f6f0f654d7caa6159daf28d3ba5a31adb3dca273d64955a', NULL);
+INSERT INTO public.progress VALUES ('sub', 'refetch-965b36a380810e26', 278700224012, 3, 1, 2, 1, 'active', '{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2507648,[1,0,0,0,0],null]}', 1800000011.0557177, false, 'answered 503', '["msg_afec460c12f3454bb14f2fcd6a27f84e","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]', '\x78017590d16a84301045ff659e77350ab26da0f427fad452423423868d1a92897491fdf78ebab6dd96be85c9e1ccbd33035d3c828480714ca1c198d961d2ce1a4d68e000647b8ca47bcf4c29cad35114c7a27a110f52085988acacc42b638c6b90336c12667b6d079e7f6941becdfb2e1f46931ae26f6b18adf971c60bc82139c72a74b8ec96ad76116f091677400a1627344a93ea597f9fe8242bc1a1f644f7b4fef84b3ffea07daa9d8dddeafe45ae4dbfbd5b4395fc7a218eb2e5be5edf0fc00a8adc14f6863c0bd82235dd7ffd57bc06065370bcb923f251e6f98067b221233e7e3e15f94d189f6f0f654d7caa6159daf28d3ba5a31adb3dca273d64955a', NULL);
 INSERT INTO public.refetch_version VALUES ('0003');
 INSERT INTO public.seen VALUES ('customers', '8:customer:x', 1800000000250000000, '85c745b466aec424cb91c695', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07cf', NULL, '', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07d0', NULL, '', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07d1', NULL, '', false, 0);
-INSERT INTO public.sources VALUES ('main', 'refetch-052e27dad4bc778c', 405575617034, 'fd970dfdc63577e6c5ac4001', true, false, false, '{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}}', '{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null}', 4, 4, 4, 1, 1, 0, 1, 0, 1, 1, 3, 0, NULL, NULL, 1800000010.25, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, 1800000000.25, NULL, 'source_started', NULL, NULL, NULL, 'gen_e7037b934c9dac9c', NULL, 5, 'a905db9b', 7, 0, NULL, '[]', 86400, NULL, 0, 5455011904412602933);
-INSERT INTO public.sources VALUES ('customers', 'refetch-052e27dad4bc778c', 405575617034, 'fdf1cc301b6bc460f1514fbe', true, false, false, '{"refetch_url": {}, "refetch_batch": 25, "lists": {}}', '{"habits": {"named": true, "timed_by": "updatedAt || deletedAt", "filters": true, "step": 1000000, "longest": 1, "reticent": false, "hides": false, "past_end": null, "held": 0, "repeats": false, "ignored": []}, "clock": {"newest": 1800000000250000000, "newest_at": 1800000000.25, "lead": 0}, "earnings": {"earned": 0.014999999999999902, "cost": 1, "polls": 0, "rate": 1.015}, "search": null, "late_searches": 0, "started": true, "since": 1799999700249000000, "covered": [1800000010.25, 1800000010250000000], "unconfirmed": null, "news_from": 1800000000251000000, "read_at": 1800000010.25, "news": null, "second": null, "second_leads": false, "closing": null, "stirred": false, "looked": [1800000000.25, 1800000000250000000], "expected": null}', 1, 1, 1, 0, 1, 0, 1, 0, 1, 2, 0, 0, 1799999700249000000, NULL, 0, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, NULL, NULL, 'source_started', NULL, NULL, NULL, 'gen_4d3819ba073f1174', NULL, 5, 'b50779b3', 5, 0, NULL, '[]', 300, NULL, 0, 1012102240732353816);
-INSERT INTO public.subscriptions VALUES ('sub', false, 1800000000.25, 0, 'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm', NULL, 'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846', NULL, '{"url": "http://127.0.0.1:43545/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}', NULL, false, 0, 0, false);
+INSERT INTO public.sources VALUES ('main', 'refetch-965b36a380810e26', 547396593388, 'fd970dfdc63577e6c5ac4001', true, false, false, '{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}', '{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null}', 4, 4, 4, 1, 1, 0, 1, 0, 1, 1, 3, 0, NULL, NULL, 1800000010.25, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, 1800000000.25, NULL, 'source_started', NULL, NULL, NULL, 'gen_1d1f4ea2afec22b3', NULL, 5, 'a905db9b', 7, 0, NULL, '[]', 86400, NULL, 0, 6068570165046388939);
+INSERT INTO public.sources VALUES ('customers', 'refetch-965b36a380810e26', 547396593388, 'fdf1cc301b6bc460f1514fbe', true, false, false, '{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}', '{"habits": {"named": true, "timed_by": "updatedAt || deletedAt", "filters": true, "step": 1000000, "longest": 1, "reticent": false, "hides": false, "past_end": null, "held": 0, "repeats": false, "ignored": []}, "clock": {"newest": 1800000000250000000, "newest_at": 1800000000.25, "lead": 0}, "earnings": {"earned": 0.014999999999999902, "cost": 1, "polls": 0, "rate": 1.015}, "search": null, "late_searches": 0, "started": true, "since": 1799999700249000000, "covered": [1800000010.25, 1800000010250000000, 1800000010250000000], "unconfirmed": null, "news_from": 1800000000251000000, "gap_at": 0.0, "news": null, "second": null, "second_leads": false, "closing": null, "stirred": false, "looked": [1800000000.25, 1800000000250000000, 1800000000250000000], "expected": null}', 1, 1, 1, 0, 1, 0, 1, 0, 1, 2, 0, 0, 1799999700249000000, NULL, 0, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, NULL, NULL, 'source_started', NULL, NULL, NULL, 'gen_b6b819708e3cba7d', NULL, 5, 'b50779b3', 5, 0, NULL, '[]', 300, NULL, 0, 4131672888068063538);
+INSERT INTO public.subscriptions VALUES ('sub', false, 1800000000.25, 0, 'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm', NULL, 'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846', NULL, '{"url": "http://127.0.0.1:46283/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}', NULL, false, 0, 0, false);
 ALTER TABLE ONLY public.attempts
     ADD CONSTRAINT attempts_pkey PRIMARY KEY (subscription_id, slot);
 ALTER TABLE ONLY public.baseline_chunks

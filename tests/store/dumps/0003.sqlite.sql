@@ -16,8 +16,8 @@ CREATE TABLE attempts (
  WITHOUT ROWID
 
 ;
-INSERT INTO "attempts" VALUES('sub',1,1,'msg_a6c24295e3c9973ea641b1c428e46357','resources.invalidated',1,1800000010.25,7.29236000006494577974e-03,200,NULL,'');
-INSERT INTO "attempts" VALUES('sub',2,2,'msg_85ddf9d8301b5097a61c3943dec5a7e0','resources.invalidated',1,1800000010.25,1.12375000026077032089e-03,503,'answered 503','');
+INSERT INTO "attempts" VALUES('sub',1,1,'msg_97a7a856a7fb6d14e9d747fc69b86c0b','resources.invalidated',1,1800000010.25,1.69502000062493607402e-03,200,NULL,'');
+INSERT INTO "attempts" VALUES('sub',2,2,'msg_20d5b8b0f9ea63456b7d0b44f4cc45cb','resources.invalidated',1,1800000010.25,1.00107999969623051584e-03,503,'answered 503','');
 CREATE TABLE baseline_chunks (
 	generation TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -25,11 +25,11 @@ CREATE TABLE baseline_chunks (
 	data BLOB NOT NULL, 
 	CONSTRAINT baseline_chunks_pkey PRIMARY KEY (generation, name, number)
 );
-INSERT INTO "baseline_chunks" VALUES('gen_8c76f1f8d107924b','products',0,X'1F8B08000000000000FF258A4B0AC3300C44F73D86D64D910D698BCFD15537C158829A7E5C24DB9B90BB4726C32C661E6F054D2FFEC6A5B3682E3F08EE0CC25A9A2486007F29D4525518B4E7430171F629D60861854C46CA870CE9BBD9C691610857C9DC9996588D7BF4B709DDE4E607DE03A2F5E2AFF8846D3BED31222E6B88000000');
-INSERT INTO "baseline_chunks" VALUES('gen_8c76f1f8d107924b','stores',0,X'1F8B08000000000000FF03000000000000000000');
-INSERT INTO "baseline_chunks" VALUES('gen_8c76f1f8d107924b','inventory',0,X'1F8B08000000000000FF03000000000000000000');
-INSERT INTO "baseline_chunks" VALUES('gen_8c76f1f8d107924b','#digests',229,X'78018B8E562A28CA4F294D2E51D251CACF490192062060A8A46368626E6860696E6062686860686269666A666A191B0B004E0A0C32');
-INSERT INTO "baseline_chunks" VALUES('gen_c123094190667e65','#digests',131,X'78018B8E564A2E2D2EC9CF4D2D52D251AA50D2C92BCDC9D1B13433B63437353034B33035B2B0B434353633898D050024310C1B');
+INSERT INTO "baseline_chunks" VALUES('gen_520db1be23292411','products',0,X'1F8B08000000000000FF258A4B0AC3300C44F73D86D64D910D698BCFD15537C158829A7E5C24DB9B90BB4726C32C661E6F054D2FFEC6A5B3682E3F08EE0CC25A9A2486007F29D4525518B4E7430171F629D60861854C46CA870CE9BBD9C691610857C9DC9996588D7BF4B709DDE4E607DE03A2F5E2AFF8846D3BED31222E6B88000000');
+INSERT INTO "baseline_chunks" VALUES('gen_520db1be23292411','stores',0,X'1F8B08000000000000FF03000000000000000000');
+INSERT INTO "baseline_chunks" VALUES('gen_520db1be23292411','inventory',0,X'1F8B08000000000000FF03000000000000000000');
+INSERT INTO "baseline_chunks" VALUES('gen_520db1be23292411','#digests',229,X'78018B8E562A28CA4F294D2E51D251CACF490192062060A8A46368626E6860696E6062686860686269666A666A191B0B004E0A0C32');
+INSERT INTO "baseline_chunks" VALUES('gen_14f0fdba6619bccd','#digests',131,X'78018B8E564A2E2D2EC9CF4D2D52D251AA50D2C92BCDC9D1B13433B63437353034B33035B2B0B434353633898D050024310C1B');
 CREATE TABLE baselines (
 	generation TEXT NOT NULL, 
 	source TEXT NOT NULL, 
@@ -42,8 +42,8 @@ CREATE TABLE baselines (
 	files JSON NOT NULL, progress JSON, 
 	CONSTRAINT baselines_pkey PRIMARY KEY (generation)
 );
-INSERT INTO "baselines" VALUES('gen_8c76f1f8d107924b','main','active','reconciling',1,1,1800000000.25,0.0,'{"products": 1, "stores": 0, "inventory": 0}','null');
-INSERT INTO "baselines" VALUES('gen_c123094190667e65','customers','active','reconciling',1,1,1800000000.25,0.0,'{}','null');
+INSERT INTO "baselines" VALUES('gen_520db1be23292411','main','active','reconciling',1,1,1800000000.25,0.0,'{"products": 1, "stores": 0, "inventory": 0}','null');
+INSERT INTO "baselines" VALUES('gen_14f0fdba6619bccd','customers','active','reconciling',1,1,1800000000.25,0.0,'{}','null');
 CREATE TABLE interests (
 	field TEXT NOT NULL, 
 	value TEXT NOT NULL, 
@@ -107,7 +107,7 @@ CREATE TABLE progress (
 	body BLOB, parked_until DOUBLE, 
 	CONSTRAINT progress_pkey PRIMARY KEY (subscription_id)
 );
-INSERT INTO "progress" VALUES('sub','refetch-a22256997c8f1039',192053971012,3,1,2,1,'active','{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2511237,[1,0,0,0,0],null]}',1.80000001112523818016e+09,0,'answered 503','["msg_85ddf9d8301b5097a61c3943dec5a7e0","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]',X'78017590D16A84301045FF659E77350AB26DA0F427FAD452423423868D1A92897491FDF78EBAB6DD96BE85C9E1CCBD33035D3C828480714CA1C198D961D2CE1A4D68E000647B8CA47BCF4C29CAD35114C7A27A110F52085988ACACC42B638C6B90336C12667B6D079E7F6941BECDFB2E1F46931AE26F6B18ADF971C60BC82139C72A74B8EC96AD76116F091677400A1627344A93EA597F9FE8242BC1A1F644F7B4FEF84B3FFEA07DAA9D8DDDEAFE45AE4DBFBD5B4395FC7A218EB2E5BE5EDF0FC00A8ADC14F6863C0BD82235DD7FFD57BC06065370BCB923F251E6F98067B221233E7E3E15F94D189F6F0F654D7CAA6159DAF28D3BA5A31ADB3DCA273D64955A',NULL);
+INSERT INTO "progress" VALUES('sub','refetch-9ac40d8f97f6447d',1084412677306,3,1,2,1,'active','{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2510011,[1,0,0,0,0],null]}',1.80000001118868637085e+09,0,'answered 503','["msg_20d5b8b0f9ea63456b7d0b44f4cc45cb","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]',X'78017590D16A84301045FF659E77350AB26DA0F427FAD452423423868D1A92897491FDF78EBAB6DD96BE85C9E1CCBD33035D3C828480714CA1C198D961D2CE1A4D68E000647B8CA47BCF4C29CAD35114C7A27A110F52085988ACACC42B638C6B90336C12667B6D079E7F6941BECDFB2E1F46931AE26F6B18ADF971C60BC82139C72A74B8EC96AD76116F091677400A1627344A93EA597F9FE8242BC1A1F644F7B4FEF84B3FFEA07DAA9D8DDDEAFE45AE4DBFBD5B4395FC7A218EB2E5BE5EDF0FC00A8ADC14F6863C0BD82235DD7FFD57BC06065370BCB923F251E6F98067B221233E7E3E15F94D189F6F0F654D7CAA6159DAF28D3BA5A31ADB3DCA273D64955A',NULL);
 CREATE TABLE refetch_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT refetch_version_pkc PRIMARY KEY (version_num)
@@ -125,7 +125,7 @@ CREATE TABLE seen (
 	time BIGINT, 
 	digest TEXT NOT NULL, 
 	future BOOLEAN NOT NULL, 
-	window BIGINT NOT NULL, 
+	round BIGINT NOT NULL, 
 	CONSTRAINT seen_pkey PRIMARY KEY (source, identity)
 )
  WITHOUT ROWID
@@ -141,7 +141,7 @@ CREATE TABLE sources (
 	fence BIGINT NOT NULL, 
 	identity TEXT NOT NULL, 
 	configured BOOLEAN NOT NULL, 
-	window_used BOOLEAN NOT NULL, 
+	round_used BOOLEAN NOT NULL, 
 	baseline_requested BOOLEAN NOT NULL, 
 	presentation JSON NOT NULL, 
 	feed JSON NOT NULL, 
@@ -154,7 +154,7 @@ CREATE TABLE sources (
 	baseline_seq BIGINT NOT NULL, 
 	started_seq BIGINT NOT NULL, 
 	gap_streak BIGINT NOT NULL, 
-	window BIGINT NOT NULL, 
+	round BIGINT NOT NULL, 
 	events BIGINT NOT NULL, 
 	poll_requests BIGINT NOT NULL, 
 	floor BIGINT, 
@@ -175,8 +175,8 @@ CREATE TABLE sources (
 	baseline_error TEXT, fresh_interval DOUBLE DEFAULT '0' NOT NULL, login TEXT, requests BIGINT DEFAULT '0' NOT NULL, waited DOUBLE DEFAULT '0' NOT NULL, waiting_until DOUBLE, ignored JSON DEFAULT '[]' NOT NULL, baseline_pause DOUBLE DEFAULT '300' NOT NULL, baseline_refused BIGINT, polls_answered BIGINT DEFAULT '0' NOT NULL, version BIGINT DEFAULT '0' NOT NULL, 
 	CONSTRAINT sources_pkey PRIMARY KEY (name)
 );
-INSERT INTO "sources" VALUES('customers','refetch-a22256997c8f1039',122591213862,'fdf1cc301b6bc460f1514fbe',1,0,0,'{"refetch_url": {}, "refetch_batch": 25, "lists": {}}','{"habits": {"named": true, "timed_by": "updatedAt || deletedAt", "filters": true, "step": 1000000, "longest": 1, "reticent": false, "hides": false, "past_end": null, "held": 0, "repeats": false, "ignored": []}, "clock": {"newest": 1800000000250000000, "newest_at": 1800000000.25, "lead": 0}, "earnings": {"earned": 0.014999999999999902, "cost": 1, "polls": 0, "rate": 1.015}, "search": null, "late_searches": 0, "started": true, "since": 1799999700249000000, "covered": [1800000010.25, 1800000010250000000], "unconfirmed": null, "news_from": 1800000000251000000, "read_at": 1800000010.25, "news": null, "second": null, "second_leads": false, "closing": null, "stirred": false, "looked": [1800000000.25, 1800000000250000000], "expected": null}',1,1,1,0,1,0,1,0,1,2,0,0,1799999700249000000,NULL,0.0,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,NULL,NULL,'source_started',NULL,NULL,NULL,'gen_c123094190667e65',NULL,5.0,'b50779b3',5,0.0,NULL,'[]',300.0,NULL,0,6304601722078724774);
-INSERT INTO "sources" VALUES('main','refetch-a22256997c8f1039',122591213862,'fd970dfdc63577e6c5ac4001',1,0,0,'{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}}','{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null}',4,4,4,1,1,0,1,0,1,1,3,0,NULL,NULL,1800000010.25,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,1800000000.25,NULL,'source_started',NULL,NULL,NULL,'gen_8c76f1f8d107924b',NULL,5.0,'a905db9b',7,0.0,NULL,'[]',86400.0,NULL,0,509701856454836758);
+INSERT INTO "sources" VALUES('customers','refetch-9ac40d8f97f6447d',685401673361,'fdf1cc301b6bc460f1514fbe',1,0,0,'{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}','{"habits": {"named": true, "timed_by": "updatedAt || deletedAt", "filters": true, "step": 1000000, "longest": 1, "reticent": false, "hides": false, "past_end": null, "held": 0, "repeats": false, "ignored": []}, "clock": {"newest": 1800000000250000000, "newest_at": 1800000000.25, "lead": 0}, "earnings": {"earned": 0.014999999999999902, "cost": 1, "polls": 0, "rate": 1.015}, "search": null, "late_searches": 0, "started": true, "since": 1799999700249000000, "covered": [1800000010.25, 1800000010250000000, 1800000010250000000], "unconfirmed": null, "news_from": 1800000000251000000, "gap_at": 0.0, "news": null, "second": null, "second_leads": false, "closing": null, "stirred": false, "looked": [1800000000.25, 1800000000250000000, 1800000000250000000], "expected": null}',1,1,1,0,1,0,1,0,1,2,0,0,1799999700249000000,NULL,0.0,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,NULL,NULL,'source_started',NULL,NULL,NULL,'gen_14f0fdba6619bccd',NULL,5.0,'b50779b3',5,0.0,NULL,'[]',300.0,NULL,0,2594504123186904264);
+INSERT INTO "sources" VALUES('main','refetch-9ac40d8f97f6447d',685401673361,'fd970dfdc63577e6c5ac4001',1,0,0,'{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}','{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null}',4,4,4,1,1,0,1,0,1,1,3,0,NULL,NULL,1800000010.25,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,1800000000.25,NULL,'source_started',NULL,NULL,NULL,'gen_520db1be23292411',NULL,5.0,'a905db9b',7,0.0,NULL,'[]',86400.0,NULL,0,5053961103356223247);
 CREATE TABLE subscriptions (
 	id TEXT NOT NULL, 
 	declared BOOLEAN NOT NULL, 
@@ -189,7 +189,7 @@ CREATE TABLE subscriptions (
 	spec JSON NOT NULL, encrypted TEXT, paused_itself BOOLEAN DEFAULT 0 NOT NULL, coalesce_seconds DOUBLE DEFAULT '0' NOT NULL, widenings BIGINT DEFAULT '0' NOT NULL, streamed BOOLEAN DEFAULT 0 NOT NULL, 
 	CONSTRAINT subscriptions_pkey PRIMARY KEY (id)
 );
-INSERT INTO "subscriptions" VALUES('sub',0,1800000000.25,0.0,'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm',NULL,'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846',NULL,'{"url": "http://127.0.0.1:34377/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}',NULL,0,0.0,0,0);
+INSERT INTO "subscriptions" VALUES('sub',0,1800000000.25,0.0,'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm',NULL,'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846',NULL,'{"url": "http://127.0.0.1:37093/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}',NULL,0,0.0,0,0);
 CREATE TABLE webhook_ids (
 	source TEXT NOT NULL, 
 	id TEXT NOT NULL, 
