@@ -143,6 +143,15 @@ async def test_a_listing_goes_on_after_a_restart_and_its_rows_are_one_gzip_file(
     await assert_resumed(lite, catalog)
 
 
+async def test_a_listing_that_began_before_a_request_is_followed_by_another(lite):
+    catalog = await interrupted(lite, **DECLARED)
+    await catalog.skip(11)
+    asked_at = lite.clock()
+    await lite.call("POST", "/v1/sources/main/baseline", expect=202)
+    await catalog.run(10)
+    assert seconds((await lite.source())["baseline"]["taken_at"]) >= asked_at - 0.001
+
+
 async def test_a_listing_goes_on_after_a_takeover(postgres_url, rigs):
     first, second = await rigs(postgres_url), await rigs(postgres_url)
     catalog = await interrupted(first, **DECLARED)

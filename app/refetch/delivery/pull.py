@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from dataclasses import replace
 
 from refetch.clock import Clock
 from refetch.core.errors import ConflictError, ForbiddenError
@@ -72,9 +73,10 @@ class Pulls:
             if message is None or message.key != key:
                 return False
             attempt = Attempt(key, message.body.type, message.body.resources, self._clock(), 0.0, None, None)
-            account(stored.subscription, stored.progress, attempt)
+            before = replace(stored.progress, positions=dict(stored.progress.positions))
             stored.progress.settle(attempt)
             if await self._writer.save(stored.progress, attempt):
+                account(stored.subscription, before, attempt)
                 return True
 
     async def _load(self, id: str) -> Stored:

@@ -40,6 +40,7 @@ class Importer:
         self._stalls = 0  # failures since the import last got further
         self._discards = 0  # imports that were thrown away since one last succeeded
         self._retry_at = -math.inf  # by the steady clock
+        self._hurried = False  # the request that stands has cut one of this import's waits short already
 
     def is_due(self, source: Source) -> bool:
         """Whether an import should begin."""
@@ -53,8 +54,10 @@ class Importer:
         if self._running is None:
             if staged is not None and not self._can_resume(staged, source):
                 source, staged = await self._abandon(staged), None
+            self._hurried &= staged is not None
             if wait := self._wait(source, resuming=staged is not None):
                 return min(wait, _IDLE_SECONDS)
+            self._hurried = staged is not None and source.baseline.requested
             self._running = self._import(source, staged)
         try:
             if (wait := await anext(self._running, math.inf)) < math.inf:
@@ -78,12 +81,12 @@ class Importer:
         if not source.has_position or source.gap.held == "restored":
             return math.inf
         baseline, settings = source.baseline, self._config.baseline
-        if baseline.requested:
+        if baseline.requested and not self._hurried:
             return 0
         if baseline.refused == settings.max_records:
             return math.inf
         age = self._clock() - baseline.at  # below zero, the clock has stepped back, and the age is unknown
-        wanted = resuming or not source.baseline_usable or baseline.error is not None or age < 0
+        wanted = resuming or baseline.requested or not source.baseline_usable or baseline.error is not None or age < 0
         scheduled = 0 if wanted else (settings.every_seconds or baseline.pause) - age
         return max(0, scheduled, self._retry_at - self._clock.steady())
 
@@ -157,9 +160,8 @@ class Importer:
     async def _rest(self, seconds: float) -> AsyncIterator[float]:
         until = self._clock.steady() + seconds
         while (left := until - self._clock.steady()) > 0:
-            async with sources.edit(self._database, *self._lease) as (_, source):
-                requested, source.baseline.requested = source.baseline.requested, False
-            if requested:
+            if not self._hurried and (await sources.get(self._database, *self._lease)).baseline.requested:
+                self._hurried = True
                 return
             yield left
 
@@ -198,7 +200,7 @@ class Importer:
             source.baseline.error = text
             source.baseline.refused = self._config.baseline.max_records if isinstance(error, TooLargeError) else None
         if staged is not None and not (passing and staged.progress):
-            self._stalls, self._discards = 0, self._discards + 1
+            self._stalls, self._discards, self._hurried = 0, self._discards + 1, False
             await baselines.remove(self._database, staged.generation)
 
     async def _abandon(self, staged: Baseline) -> Source:

@@ -54,9 +54,9 @@ async def staged(database: Database, source: str) -> Baseline | None:
 
 async def begin(database: Database, lease: Lease, now: float, resumed: Baseline | None) -> Baseline:
     async with sources.edit(database, *lease) as (connection, source):
-        source.baseline.requested = False
         if resumed is not None:
-            return resumed
+            return resumed  # it began before any request that stands, so another import must follow
+        source.baseline.requested = False
         baseline = Baseline(
             f"gen_{secrets.token_hex(8)}", source.name, "staging", "reading", source.head, 0, now, 0, {}
         )
