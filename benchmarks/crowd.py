@@ -11,13 +11,13 @@ from sqlalchemy import insert, select, update
 
 from benchmarks.rig import answer_milliseconds
 from benchmarks.sink import check
-from benchmarks.usage import cpu_seconds, server_pids, settle
+from benchmarks.usage import backend_pids, cpu_seconds, exact_cpu_seconds, server_pids, settle
 from refetch.core.keyring import Keyring
 from refetch.store.database import Database
 from refetch.store.tables import progress, subscriptions
 
 _CHANGES, _CHANGE_SECONDS, _LULLS = 100, 0.1, 9
-_REST_SECONDS = 1.5  # after a change has passed a subscription by, it is at rest within this
+_PARK_SECONDS = 1.5  # after a change has passed a subscription by, it is parked within this
 
 
 async def _copy_first(url, names):
@@ -121,7 +121,7 @@ def _check_and_clear(rig):
 
 
 async def _interest(bench, lone, many, names):
-    """The two take turns. In the crowd, each change is for another subscription, which is at rest."""
+    """The two take turns. In the crowd, each change is for another subscription, which is parked."""
     changes, lulls = max(5, bench.scaled(_CHANGES)), max(2, bench.scaled(_LULLS))
     chosen, rigs = iter(random.sample(names, 1 + changes + lulls)), (lone, many)
 
@@ -130,15 +130,19 @@ async def _interest(bench, lone, many, names):
 
     for _, (rig, name) in turns():
         await _tell(rig, name)
+    backends = {rig: await backend_pids(rig.database_url) for rig in rigs}
 
-    # CPU is counted over the whole stretch, so that it includes going back to rest.
-    delays, before, began = ([], []), [rig.cpu_seconds() for rig in rigs], time.monotonic()
+    def cpu(rig):
+        return rig.cpu_seconds() + sum(map(exact_cpu_seconds, backends[rig]))
+
+    # CPU is counted over the whole stretch, so that it includes being parked again.
+    delays, before, began = ([], []), [cpu(rig) for rig in rigs], time.monotonic()
     for number in range(changes):
         for side, (rig, name) in turns():
             await asyncio.sleep(began + (number + side / 2) * _CHANGE_SECONDS - time.monotonic())
             delays[side].append(await _tell(rig, name))
-    await asyncio.sleep(_REST_SECONDS)
-    used = [(rig.cpu_seconds() - earlier) * 1000 / changes for rig, earlier in zip(rigs, before, strict=True)]
+    await asyncio.sleep(_PARK_SECONDS)
+    used = [(cpu(rig) - earlier) * 1000 / changes for rig, earlier in zip(rigs, before, strict=True)]
     bench.compare("awake_cpu", *used)
     bench.compare("awake_delay", *map(statistics.median, delays))
 
@@ -147,13 +151,13 @@ async def _interest(bench, lone, many, names):
     for _ in range(lulls):
         for rig in rigs:
             await rig.publish(1)
-        await asyncio.sleep(_REST_SECONDS)
+        await asyncio.sleep(_PARK_SECONDS)
         for side, (rig, name) in turns():
-            earlier = rig.cpu_seconds()
+            earlier = cpu(rig)
             delays[side].append(await _tell(rig, name))
             await asyncio.sleep(_CHANGE_SECONDS)
-            used[side].append((rig.cpu_seconds() - earlier) * 1000)
-    bench.compare("resting_cpu", *map(statistics.median, used))
-    bench.compare("resting_delay", *map(statistics.median, delays))
+            used[side].append((cpu(rig) - earlier) * 1000)
+    bench.compare("parked_cpu", *map(statistics.median, used))
+    bench.compare("parked_delay", *map(statistics.median, delays))
     for rig in rigs:
         _check_and_clear(rig)

@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 import uuid
+from functools import partial
 from itertools import accumulate
 
 from benchmarks import senders
@@ -40,13 +41,13 @@ async def _caught_up(bench, name, sender, changes):
 
 
 def _senders(bench):
-    starts = [senders.relay] if bench.database else [senders.pgqueuer, senders.celery]
-    return [start for _ in bench.runs for start in starts]
+    peers = [(peer.__name__, partial(peer, merge="window")) for peer in (senders.pgqueuer, senders.celery)]
+    return ([("relay", senders.relay)] if bench.database else peers) * len(bench.runs)
 
 
 async def skewed(bench):
-    for start in _senders(bench):
-        name, bursts = f"skewed_{start.__name__}", _bursts(bench)
+    for who, start in _senders(bench):
+        name, bursts = f"skewed_{who}", _bursts(bench)
         async with start(bench, SUBSCRIBERS, 100) as sender:
             with sender.recording_cpu(bench, name):
                 ended = await _caught_up(bench, name, sender, await _flow(sender, bursts))
@@ -54,8 +55,8 @@ async def skewed(bench):
 
 
 async def outage(bench):
-    for start in _senders(bench):
-        name, bursts = f"outage_{start.__name__}", _bursts(bench)
+    for who, start in _senders(bench):
+        name, bursts = f"outage_{who}", _bursts(bench)
         async with start(bench, 1, 100) as sender:
             sender.sink.down, began = True, time.monotonic()
             changes = await _flow(sender, bursts)

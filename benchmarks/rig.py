@@ -20,8 +20,8 @@ from tests.support.process import RelayProcess, eventually
 _TROUBLE = re.compile(r'"level":"(warning|error|critical)"|^Traceback')
 _NO_KEY = "secrets are stored in the clear"  # every relay here says so, which would hide the first real warning
 _profiles = count(1)
-_BY_TOKEN = 'kind = "nektir-updates"\nurl = "{}"\n'
-_BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\npaging = "page"\n'
+BY_TOKEN = 'kind = "nektir-updates"\nurl = "{}"\n'
+BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\npaging = "page"\n'
 
 
 class Bench:
@@ -50,7 +50,7 @@ class Bench:
             feeds = await stack.enter_async_context(serve_feeds(sources))
             (folder / "refetch.toml").write_text(
                 "".join(
-                    f"[sources.s{number}]\n{(_BY_TIME if by_time else _BY_TOKEN).format(feed.url)}"
+                    f"[sources.s{number}]\n{(BY_TIME if by_time else BY_TOKEN).format(feed.url)}"
                     f"poll_seconds = {poll_seconds}\nbaseline.every_seconds = {86400 * baselines}\n"
                     for number, feed in enumerate(feeds)
                 )
@@ -77,7 +77,15 @@ class Rig:
         self._stack.callback(_show_trouble, relay.log)
         if self._profile:
             file = self._profile.with_stem(f"{self._profile.stem}-{next(_profiles)}")
-            options = ["--nonblocking", "--format", "flamegraph" if file.suffix == ".svg" else "raw", "--output", file]
+            options = [
+                "--nonblocking",
+                "--rate",
+                "500",
+                "--format",
+                "flamegraph" if file.suffix == ".svg" else "raw",
+                "--output",
+                file,
+            ]
             command = [Path(sys.executable).with_name("py-spy"), "record", "--pid", str(relay.process.pid), *options]
             spy = self._stack.enter_context(subprocess.Popen(command, stdout=subprocess.DEVNULL))
             self._stack.callback(spy.send_signal, signal.SIGINT)

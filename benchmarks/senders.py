@@ -81,14 +81,14 @@ async def _peer(module, roles, subscribers, max_batch, server=(), **environment)
 
 
 def bare(_, subscribers, max_batch):
-    return _peer("bare", ["all"], subscribers, max_batch)
+    return _peer("bare", ["all"], subscribers, max_batch, MERGE="page")
 
 
 @asynccontextmanager
-async def pgqueuer(bench, subscribers, max_batch):
+async def pgqueuer(bench, subscribers, max_batch, merge="page"):
     url = bench.postgres.create_database()
     # Jobs stay durable. Only its log and its statistics are unlogged.
-    environment = {"QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced"}
+    environment = {"MERGE": merge, "QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced"}
     subprocess.run(_command("pgqueuer_jobs", "install"), env=os.environ | environment, check=True)
     server = await server_pids(bench.postgres)
     async with _peer("pgqueuer_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
@@ -96,11 +96,11 @@ async def pgqueuer(bench, subscribers, max_batch):
 
 
 @asynccontextmanager
-async def celery(_, subscribers, max_batch):
+async def celery(_, subscribers, max_batch, merge="page"):
     # Synced before each answer, as a commit is. The log is never rewritten, which spares Celery that cost.
     with RedisServer("--appendonly", "yes", "--appendfsync", "always", "--auto-aof-rewrite-percentage", 0) as redis:
         server = [redis.client().info()["process_id"]]
         # Its broker is this private Redis, so unpickling as root is safe.
-        environment = {"QUEUE_URL": redis.url, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
+        environment = {"MERGE": merge, "QUEUE_URL": redis.url, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
         async with _peer("celery_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
             yield sender

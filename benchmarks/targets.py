@@ -114,7 +114,9 @@ def _pair(name, first, second, unit, most):
 def _interest(name, how):
     among = "The same for 1 of 100,000 subscriptions"
     return {
-        **_pair(f"{name}_cpu", f"The relay's CPU for a change to a lone subscription {how}", among, "ms", 1.5),
+        **_pair(
+            f"{name}_cpu", f"CPU, with the database's, for a change to a lone subscription {how}", among, "ms", 1.5
+        ),
         **_pair(f"{name}_delay", f"Poll to callback for a lone subscription {how}, median", among, "ms", 1.5),
     }
 
@@ -179,7 +181,7 @@ FIGURES = {
     **_idle("status", "/v1/status"),
     **_idle("metrics", "/metrics"),
     **_interest("awake", "that is awake"),
-    **_interest("resting", "at rest"),
+    **_interest("parked", "parked"),
     "wake": Figure("One change to all of 10,000 idle subscriptions", "s"),
     "wake_memory": Figure("Peak memory after that change", "MB"),
     "sources_httpx": Figure("Bare httpx: 1,000 requests every 5 s", "% of a core"),

@@ -87,8 +87,9 @@ async def check_pending(rig, owed, sample):
     for name, count in owed.items():
         shown, estimated = listed[name]["pending"], listed[name].get("pending_estimated")
         check(shown == count or estimated, f"{name} is owed {count:,} changes, and is listed with {shown:,}")
-        unfiltered = not any(listed[name][f"resource_{part}"] for part in ("types", "ids", "keys"))
-        check(not unfiltered or abs(shown - count) <= count / 10, f"{name}'s {count:,} are estimated at {shown:,}")
+        narrow = listed[name]["resource_ids"] or listed[name]["resource_keys"]  # which a sample can't measure
+        check(shown >= min(count, 1), f"{name} is owed {count:,} changes, and is listed with none")
+        check(narrow or abs(shown - count) <= max(count / 10, 1), f"{name}'s {count:,} are estimated at {shown:,}")
     for name, count in list(owed.items())[:sample]:
         shown = (await rig.relay.call("GET", f"/v1/subscriptions/{name}"))["pending"]
         check(shown == count, f"{name} is owed {count:,} changes, and is shown with {shown:,}")

@@ -32,13 +32,26 @@ async def server_pids(postgres):
 
 
 async def settle(*pids, seconds=1.0, limit=300):
-    """Waits until these processes use under a tenth of a core. If they never do, they are measured as they are."""
+    """Waits until these processes use under a tenth of a core."""
     for _ in range(round(limit / seconds)):
         before = cpu_seconds(*pids)
         await asyncio.sleep(seconds)
         starved = any(psutil.Process(pid).status() == psutil.STATUS_RUNNING for pid in pids)
         if cpu_seconds(*pids) - before < seconds / 10 and not starved:
             return
+    raise TimeoutError(f"still busy after {limit} s")
+
+
+async def backend_pids(url):
+    """The server processes that others have open on a PostgreSQL database."""
+    if url.startswith("sqlite"):
+        return []
+    connection = await asyncpg.connect(url)
+    try:
+        mine = "datname = current_database() AND pid <> pg_backend_pid() AND backend_type = 'client backend'"
+        return [row["pid"] for row in await connection.fetch(f"SELECT pid FROM pg_stat_activity WHERE {mine}")]
+    finally:
+        await connection.close()
 
 
 def exact_cpu_seconds(pid):

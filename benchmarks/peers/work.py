@@ -29,16 +29,21 @@ def subscribers():
 def pages():
     """Each page's bodies, and whether it ends its window. A resource that a page repeats is sent once.
 
+    Where changes are known to repeat, a whole window is merged instead, as the relay does.
     It blocks, so an event loop must be idle meanwhile.
     """
     feed, query, most = urlsplit(os.environ["FEED_URL"]), {"checkpoint": "0"}, int(os.environ["MAX_BATCH"])
-    connection = HTTPConnection(feed.netloc)
+    connection, merged, by_window = HTTPConnection(feed.netloc), {}, os.environ["MERGE"] == "window"
     while True:
         connection.request("GET", f"{feed.path}/v1/updates/sync?{urlencode(query)}")
         page = orjson.loads(connection.getresponse().read())
         cursor = page["meta"]["page"]["next_cursor"]
         query = {"cursor": cursor} if cursor else {"checkpoint": page["meta"]["sync"]["checkpoint"]}
-        if events := list({event["resource"]["id"]: event for event in page["data"]}.values()):
+        merged |= {event["resource"]["id"]: event for event in page["data"]}
+        if by_window and cursor:
+            continue
+        events, merged = list(merged.values()), {}
+        if events:
             yield [_body(events[start : start + most]) for start in range(0, len(events), most)], cursor is None
         else:
             time.sleep(_POLL_SECONDS)

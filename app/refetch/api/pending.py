@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from refetch.core.audience import Audience
 from refetch.core.backlog import Pending
-from refetch.core.parking import Present, caught_up
+from refetch.core.parking import Present, at_heads
 from refetch.core.progress import Position
 from refetch.core.source import Source
 from refetch.relay import Relay
@@ -24,7 +24,7 @@ async def as_they_stand(
     def standing(stored: Stored) -> tuple[Stored, int | None]:
         progress, positions, readers = stored.progress, stored.progress.positions, None
         if stored.parked:
-            positions = caught_up(positions, present)
+            positions = at_heads(positions, present)
         elif stored.subscription.id in streams:
             audience = connected.get(stored.subscription.id, Audience())
             positions, readers = audience.stand_in(progress.mode, positions, sources), audience.readers

@@ -99,7 +99,7 @@ def behind(subscription: Subscription, progress: Progress, sources: Mapping[str,
     return [(name, seq) for name, seq in places if seq < sources[name].head]
 
 
-def caught_up(positions: Mapping[str, Position], sources: Mapping[str, Present]) -> dict[str, Position]:
+def at_heads(positions: Mapping[str, Position], sources: Mapping[str, Present]) -> dict[str, Position]:
     """What parked positions stand for. `sources` must be from a time at which no change had yet unparked them."""
     return {name: _at(position, sources[name]) if name in sources else position for name, position in positions.items()}
 

@@ -82,7 +82,7 @@ class Position(NamedTuple):
             return self._replace(sweep=self.sweep._replace(after=after))
         return self._replace(seq=self.sweep.head, sweep=None, fresh_as_of=self.sweep.fresh_as_of, replaying=False)
 
-    def passed_by(self) -> "Position":
+    def after_empty_batch(self) -> "Position":
         """Ends a sweep whose last rows the filter left out. If it left out all, there is nothing new to repeat."""
         assert self.sweep is not None
         then, told = self.after_batch(None), self.sweep.after or self.owes_repeat

@@ -124,7 +124,7 @@ class Composer:
                 return now
             if batch.body is not None:
                 return say(batch.body, position.after_batch(batch.after))
-            position = progress.positions[source.name] = position.passed_by()
+            position = progress.positions[source.name] = position.after_empty_batch()
             if source.sweep_head(now) > position.seq:  # the sweep was an old one
                 due_at = now
 

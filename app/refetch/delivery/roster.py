@@ -36,7 +36,8 @@ class Roster:
         database.on("unparked", self.unparked.set)
 
     async def run_once(self) -> float:
-        if on_tick := self._clock.steady() - self._ticked_at >= _TICK_SECONDS / 2:  # and not after each edit
+        # Each edit also brings a run, which needs only the look at the leases.
+        if on_tick := self._clock.steady() - self._ticked_at >= _TICK_SECONDS / 2:
             self._ticked_at = self._clock.steady()
             await self.unpark_due()
         if (incomplete := await self.balance()) or on_tick:

@@ -26,6 +26,7 @@ from refetch.feeds.tls import tls_context
 PAGE_SECONDS = 15.0
 PAGE_BYTES = 32 * MIB
 _MAX_REDIRECTS = 5
+_POOL = httpx.Limits(keepalive_expiry=30)  # with the usual 5 s, a poll every 5 s would often have to connect again
 _MAX_THROTTLES = 10  # in a row. An upstream that never lets a request through is failing
 # Each source has its own connections and cookies, so it can neither hold up another nor pass for it.
 # httpx keeps a connection for 5 s, which the usual poll would often just miss.

@@ -40,7 +40,7 @@ class Importer:
         self._stalls = 0  # failures since the import last got further
         self._discards = 0  # imports that were thrown away since one last succeeded
         self._retry_at = -math.inf  # by the steady clock
-        self._hurried = False  # the request that stands has cut one of this import's waits short already
+        self._hurried = False  # the request that stands has cut this import's backoff short once already
 
     def is_due(self, source: Source) -> bool:
         """Whether an import should begin."""
@@ -160,9 +160,6 @@ class Importer:
     async def _rest(self, seconds: float) -> AsyncIterator[float]:
         until = self._clock.steady() + seconds
         while (left := until - self._clock.steady()) > 0:
-            if not self._hurried and (await sources.get(self._database, *self._lease)).baseline.requested:
-                self._hurried = True
-                return
             yield left
 
     async def _await_feed(self, unsure: Reconciler | None) -> AsyncIterator[float]:

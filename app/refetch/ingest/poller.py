@@ -59,7 +59,7 @@ class Poller:
     async def run_once(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._turn:
-            source = self._unchanged() or await self._polls.get(self._lease)
+            source = self._unchanged() or await self._read_again()
             if source.reading.login not in (None, self._upstream.login):
                 source = await self._change_login()
             if self._gap_wait(source) == 0:
@@ -89,6 +89,12 @@ class Poller:
         if source is None or source.version != self.watched_version or self._failures or source.reading.waiting_until:
             return None
         return source if self.requests is not None and self._clock.steady() >= self._due_at > -math.inf else None
+
+    async def _read_again(self) -> Source:
+        source = await self._polls.get(self._lease)
+        if self._source is None or source.version != self._source.version:
+            self._remembered = None  # a database that has stepped back in time has lost it too
+        return source
 
     def _gap_wait(self, source: Source) -> float:
         return source.gap.wait(source.gap.held, self._clock()) if source.gap.held else math.inf
@@ -148,9 +154,8 @@ class Poller:
             self._due_at = self._due_at if self._failures else -math.inf  # what was read is not stored
             raise
 
-    async def _store(self, source: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
-        """`source` is from before the read began."""
-        source, self._source = self._source or source, None
+    async def _store(self, at_start: Source, steps: list[Step], outcome: _Outcome | None = None) -> None:
+        source, self._source = self._source or at_start, None
         remembered, self._remembered = self._remembered, None
         if remembered is None:  # so that a restart doesn't take a transaction for each source
             remembered = await self._polls.recall(self._lease, steps)

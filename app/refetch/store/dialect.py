@@ -51,7 +51,9 @@ class Bulk:
             arrays = [_array(name, type) for name, type in columns.items()]
             self.rows = func.unnest(*arrays).table_valued(*columns).render_derived("given")
         else:
-            each = func.json_each(bindparam("_rows")).table_valued("value")
+            # Without an offset, SQLite merges this into its user, and renders each row again for each column.
+            elements = func.json_each(bindparam("_rows")).table_valued("value")
+            each = select(elements.c.value).suffix_with("LIMIT -1 OFFSET 0").subquery("each")
             values = (
                 func.json_extract(each.c.value, literal_column(f"'$[{index}]'")).label(name)
                 for index, name in enumerate(columns)

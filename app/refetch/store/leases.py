@@ -26,7 +26,7 @@ _FINGERPRINT = select(
     func.sum(sources.c.fence).filter(sources.c.configured),
     func.sum(sources.c.fence).filter(sources.c.last_error == _UNPOLLED),
 )
-_MOVE = update(sources).where(sources.c.name.in_(bindparam("_names", expanding=True)))
+_UPDATE = update(sources).where(sources.c.name.in_(bindparam("_names", expanding=True)))
 
 
 class Leases:
@@ -83,7 +83,7 @@ async def count_replicas(database: Database) -> int:
 async def _share(database: Database, live: Mapping[str, Mapping[str, str]]) -> tuple[dict[str, int], bool]:
     """Every replica works out the same assignment, among the replicas whose definition is the stored one.
 
-    Returns what this one holds, and whether all was in order. No write waits for a row: the next look tries again.
+    Returns what this one holds, and whether all was in order. A row that is locked is left to the next look.
     """
     me, load, held = database.replica, dict.fromkeys(live, 0), {}
     take, give, marked = list[Lease](), list[Lease](), False
@@ -95,7 +95,7 @@ async def _share(database: Database, live: Mapping[str, Mapping[str, str]]) -> t
             marked = True
             async with database.write("sources") as connection:
                 if Lease(name, fence) in await lock_free(database, connection, [name]):
-                    await connection.execute(_MOVE, {"_names": [name], **news})
+                    await connection.execute(_UPDATE, {"_names": [name], **news})
                     if wanted != configured:
                         await parking.unpark_followers(database, connection, name)
         chosen = min(able, key=load.__getitem__, default=None)
@@ -119,5 +119,5 @@ async def _move(database: Database, leases: Sequence[Lease], owner: str | None) 
     async with database.write("subscriptions") as connection:
         free = await lock_free(database, connection, [lease.source for lease in leases])
         names = [lease.source for lease in leases if lease in free]
-        await connection.execute(_MOVE, {"_names": names, "owner": owner, "fence": fence})
+        await connection.execute(_UPDATE, {"_names": names, "owner": owner, "fence": fence})
     return dict.fromkeys(names, fence)

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, Executable, bindparam, null, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.core.parking import Present, behind, caught_up, parked_until
+from refetch.core.parking import Present, at_heads, behind, parked_until
 from refetch.core.progress import Progress
 from refetch.core.subscription import Subscription
 from refetch.store import dialect, interests
@@ -110,11 +110,12 @@ async def unpark_followers(
 
 async def unpark_due(database: Database, time: float, set_back: float = 0) -> None:
     """Those that have a heartbeat or a repeat to send before then. `set_back` is a step of the clock."""
-    query = select(progress.c.subscription_id).where(progress.c.parked_until < min(time, FOREVER)).limit(BATCH)
-    while due := (await database.read(query)).scalars().all():
+    query = select(progress.c.subscription_id).where(progress.c.parked_until < min(time, FOREVER))
+    due = (await database.read(query)).scalars().all()  # once, since other replicas may park them again meanwhile
+    for start in range(0, len(due), BATCH):
         async with database.write() as connection:
             await dialect.lock(database.postgres, connection, "parked")
-            await _unpark_batch(database, connection, due, {}, None, set_back)
+            await _unpark_batch(database, connection, due[start : start + BATCH], {}, None, set_back)
 
 
 async def withdraw(database: Database, connection: AsyncConnection, id: str) -> None:
@@ -154,7 +155,7 @@ async def _unpark_batch(
         present |= _by_name(await connection.execute(_NAMED, {"_names": list(names)}))
     rows = []
     for id, positions in stored.items():
-        state = Progress(id, fence=0, positions=caught_up(positions, present))
+        state = Progress(id, fence=0, positions=at_heads(positions, present))
         if set_back:
             state.set_back(set_back)
         rows.append((id, write_positions(state.positions)))

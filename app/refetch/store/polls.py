@@ -18,7 +18,7 @@ from refetch.store.database import Database
 from refetch.store.dialect import Bulk
 from refetch.store.sources import Lease
 
-# All that a shared statement writes, with the feed's state. None of it gives a parked subscription anything to do.
+# The columns that a quiet poll may write, besides the feed's state. None of them can unpark a subscription.
 _QUIET = (
     *("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval"),
     *("round", "round_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),

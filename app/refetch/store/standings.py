@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from sqlalchemy import Select, func, select, true, union_all
 
 from refetch.core.audience import Audience, at_present
-from refetch.core.parking import Present, caught_up
+from refetch.core.parking import Present, at_heads
 from refetch.core.progress import Position, state_of
 from refetch.core.source import Source
 from refetch.core.subscription import Filter
@@ -87,7 +87,7 @@ async def followers(database: Database, source: Source) -> AsyncIterator[Followe
                 audience = connected.get(id, Audience())
                 positions, readers = audience.stand_in(mode, positions, {source.name: source}), audience.readers
             elif parked:
-                positions = caught_up(positions, {source.name: Present.of(source)})
+                positions = at_heads(positions, {source.name: Present.of(source)})
             position = positions.get(source.name) or Position()
             yield Follower(id, state_of(mode, failures), created_at, filter, position, readers)
 

@@ -15,7 +15,7 @@ class Watch:
         self._database = database
         self._turn = asyncio.Lock()  # so that an older snapshot never replaces a newer one
         self.sources: Mapping[str, Source] = {}
-        self.changed: Mapping[str, Source] = {}  # by the last look, for the listeners that are told after each
+        self.changed: Mapping[str, Source] = {}  # what the last look found to differ. Listeners read it
         self.listeners: list[Callable[[], None]] = []
         self.wake = asyncio.Event()
         database.on("sources", self.wake.set)
