@@ -106,6 +106,7 @@ class Wire:
 
         server = await asyncio.start_server(serve, "127.0.0.1", 0, ssl=None if tunnel else tls)
         self._stack.callback(server.close)
+        self._stack.callback(lambda: [writer.transport.abort() for writer in self.writers])
         self._url = f"{'https' if tls else 'http'}://{{}}:{(port := server.sockets[0].getsockname()[1])}/"
         proxy = f"http://relay:word@127.0.0.1:{port}" if tunnel else None
         self._egress = Egress([ip_network("127.0.0.0/8")], proxy, HOST_CLOCK, self.resolver)
