@@ -72,16 +72,19 @@ class Upstream:
 
 
 class Reader:
-    """Runs a relay's poller and importer, each when it asked to be run, and checks what its subscriber is told."""
+    """Runs a relay's poller and importer, each when it is due or woken, and checks what its subscriber is told."""
 
     def __init__(self, rig, upstream):
         self.rig, self.upstream, self.clock = rig, upstream, rig.clock
-        crew = rig.relay.crews.held["main"]
+        crew = self._crew = rig.relay.crews.held["main"]
         self._due = {worker: self.clock() for worker in (crew.poller, crew.importer) if worker}
         self._deadline, self._pruned_at = self.clock() + _LONGEST_SECONDS, self.clock()
         self.status, self.fresh_as_of, self.stalest = None, None, 0.0
 
     async def step(self):
+        if self._crew.wake_importer.is_set():
+            self._crew.wake_importer.clear()
+            self._due[self._crew.importer] = self.clock()
         worker = min(self._due, key=self._due.get)
         self.clock.advance(max(0.001, self._due[worker] - self.clock()))
         check(self.clock() < self._deadline, f"the work has not ended in two hours: {self.status}")
