@@ -52,8 +52,9 @@ async def test_a_database_of_each_revision_migrates_and_carries_on(rig, revision
     files = (await rig.call("GET", "/v1/sources/main/baseline"))["files"]
     assert '"id":"old"' in (await rig.api.get(files[0]["url"])).text
     rig.listing.hard_delete("x")
-    for _ in range(2):  # a listing that has lost most of its records is read twice
-        await rig.import_baseline("customers", force=True)
+    await rig.import_baseline("customers", force=True)
+    rig.clock.advance(30)  # a listing that has lost most of its records is read again after a wait
+    await rig.import_baseline("customers")
     assert await rig.news() == ["x"]
     await rig.act("replay", {"since": rfc3339(START + 1), "source": "main"})
     assert await rig.news() == ["a", "b", "c", "new"]
