@@ -1,15 +1,19 @@
 """Logs, and the counters of what this process has done. Gauges come from the database instead."""
 
+import asyncio
+import atexit
 import json
 import logging
 import sys
+import threading
+from collections import deque
 from contextlib import suppress
 from datetime import UTC, datetime
-from typing import Any, TextIO, cast
+from typing import Any
 
 import orjson
 import structlog
-from prometheus_client import CollectorRegistry, Counter, Histogram
+from prometheus_client import CollectorRegistry, Counter
 from structlog.typing import EventDict
 
 REGISTRY = CollectorRegistry()
@@ -27,21 +31,38 @@ WAITED = _counter("upstream_wait_seconds", "Time in which a rate limit or the bu
 RECOVERIES = _counter("recoveries", "Expired cursors and gaps found in a feed.", "source", "reason")
 WEBHOOKS = _counter("inbound_webhooks", "Webhooks from upstreams, by outcome.", "source", "outcome")
 IMPORTS = _counter("baseline_imports", "Baseline imports, by outcome.", "source", "outcome")
-ATTEMPTS = _counter("attempts", "Delivery attempts, by outcome.", "subscription", "outcome")
-ANNOUNCED = _counter("resources_announced", "Resources in delivered messages.", "subscription")
-COVERED = _counter("changes_covered", "Changes that delivered messages stood for.", "subscription")
-ATTEMPT_SECONDS = Histogram("refetch_attempt_seconds", "How long subscribers take to answer.", registry=REGISTRY)
 
 
 class _Output:
-    """A line that can't be written, as on a full disk, is lost. It must not end the worker that wrote it."""
+    """A structlog logger. The `info` lines of one turn of the event loop share a write."""
 
-    def write(self, line: str) -> None:
-        with suppress(OSError):
-            sys.stderr.write(line)  # line-buffered
+    def __init__(self) -> None:
+        self._lines, self._lock = deque[str](), threading.Lock()
+        self._will_flush: asyncio.AbstractEventLoop | None = None
+
+    def info(self, line: str) -> None:
+        self._lines.append(line)
+        try:
+            loop = asyncio.get_running_loop()
+        except RuntimeError:
+            self.flush()
+        else:
+            if self._will_flush is not loop:
+                self._will_flush = loop
+                loop.call_soon(self.flush)
+
+    def warning(self, line: str) -> None:
+        self._lines.append(line)
+        self.flush()
+
+    debug = error = critical = warning
 
     def flush(self) -> None:
-        pass
+        """A line that can't be written, as on a full disk, is lost. It must not end the worker that wrote it."""
+        self._will_flush = None
+        with self._lock, suppress(OSError):
+            if lines := [self._lines.popleft() for _ in range(len(self._lines))]:
+                sys.stderr.write("\n".join(lines) + "\n")  # line-buffered
 
 
 def _json_line(_logger: object, _level: str, event: EventDict) -> str:
@@ -63,10 +84,12 @@ def configure_logging(level: str) -> None:
         steps.append(structlog.dev.ConsoleRenderer(exception_formatter=structlog.dev.plain_traceback))
     else:
         steps.append(_json_line)
+    output = _Output()
+    atexit.register(output.flush)  # the loop may have ended before its next turn
     structlog.configure(
         processors=steps,
         wrapper_class=structlog.make_filtering_bound_logger(level),
-        logger_factory=structlog.WriteLoggerFactory(cast(TextIO, _Output())),
+        logger_factory=lambda *_: output,
         cache_logger_on_first_use=True,
     )
     # Libraries log URLs below this level, and a URL may hold a token.

@@ -78,8 +78,9 @@ class Position(NamedTuple):
     def after_batch(self, after: int | None) -> "Position":
         """`after` is where the sweep goes on, or None at its end."""
         assert self.sweep is not None
-        if after is not None:
-            return self._replace(sweep=self.sweep._replace(after=after))
+        if after is not None:  # nearly every callback comes here, and `_replace` is several times slower
+            head, fresh_as_of, _, limit = self.sweep
+            return Position(self.seq, Sweep(head, fresh_as_of, after, limit), *self[2:])
         return self._replace(seq=self.sweep.head, sweep=None, fresh_as_of=self.sweep.fresh_as_of, replaying=False)
 
     def after_empty_batch(self) -> "Position":

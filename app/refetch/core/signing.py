@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import hmac
+import os
 import secrets
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -22,7 +23,7 @@ def new_token() -> str:
 
 def new_key() -> str:
     """Random, so that neither a replay nor a restored backup reuses a key for other content."""
-    return "msg_" + secrets.token_hex(16)
+    return "msg_" + os.urandom(16).hex()
 
 
 def hash_token(token: str) -> str:
@@ -52,7 +53,8 @@ def _keyed(key: bytes) -> hmac.HMAC:
 
 def _signature(key: bytes, message_id: str, timestamp: str, body: bytes) -> str:
     mac = _keyed(key).copy()
-    mac.update(f"{message_id}.{timestamp}.".encode() + body)
+    mac.update(f"{message_id}.{timestamp}.".encode())
+    mac.update(body)
     return "v1," + base64.b64encode(mac.digest()).decode()
 
 
@@ -61,7 +63,7 @@ def signed_headers(keys: Iterable[bytes], message_id: str, now: float, body: byt
     return {
         "webhook-id": message_id,
         "webhook-timestamp": timestamp,
-        "webhook-signature": " ".join(_signature(key, message_id, timestamp, body) for key in keys),
+        "webhook-signature": " ".join([_signature(key, message_id, timestamp, body) for key in keys]),
     }
 
 

@@ -59,8 +59,10 @@ class Batches:
 
     async def next(self, source: Source, position: int, sweep: Sweep, shape: Shape) -> Batch | None:
         """None if pruning has overtaken the position."""
+        key = (source.name, position, sweep, shape)
+        if shared := self._batches.get(key):
+            return shared
         walk = _Walk(source.name, position, sweep.head)
-        key = (walk, sweep, shape)
         limit = min(shape.max_batch, sweep.limit or shape.max_batch)
         rows, after, size = list[Row](), sweep.after, min(max(10 * limit, 200), _CHUNK_ROWS)
         # One row past the limit shows whether this batch is the last, which alone carries `fresh_as_of`.

@@ -47,7 +47,8 @@ class Courier:
     async def run_once(self) -> float:
         """Makes at most one attempt. Returns the time of the next, or NEVER until something changes."""
         try:
-            if (due_at := await self._prepare()) != NOW:
+            ready = self._cleared and not (self.stale or self.finishing)
+            if not ready and (due_at := await self._prepare()) != NOW:
                 return due_at
             await self._attempt()
             return await self._prepare()

@@ -133,9 +133,10 @@ class Dispatcher:
     async def _drive(self, courier: Courier) -> None:
         failures = 0
         try:
+            swept_at = courier.stored.progress.swept_at
             while True:
                 self._woken.discard(courier)
-                started, swept_at = self._clock(), courier.stored.progress.swept_at
+                started = self._clock()
                 try:
                     due_at, failures = await courier.run_once(), 0
                 except Exception as error:
@@ -143,11 +144,14 @@ class Dispatcher:
                     due_at = self._clock() + survive(f"courier {courier.stored.subscription.id}", error, failures)
                 if courier.finishing:
                     return
+                if due_at == NOW:
+                    continue
                 # Only once for each sweep, so that one which can't be parked is not offered for ever.
-                if courier.stored.progress.swept_at != swept_at and not courier.stale and self.offer(courier.stored):
+                before, swept_at = swept_at, courier.stored.progress.swept_at
+                if swept_at != before and not courier.stale and self.offer(courier.stored):
                     self.passed_by.add(courier)
                     return
-                if due_at != NOW and courier not in self._woken:
+                if courier not in self._woken:
                     break
             if due_at != NEVER:
                 # The clock may have gone back since `due_at` was worked out. Looking too early does no harm.

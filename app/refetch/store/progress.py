@@ -1,10 +1,8 @@
 """Storing subscriptions' positions, messages and attempts, many to a commit."""
 
-import asyncio
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
-from itertools import islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -32,10 +30,9 @@ from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
 from refetch.store.express import Step
+from refetch.store.groups import GroupCommit
 from refetch.store.tables import attempts, progress
 
-_MAX_GROUP = 500
-_STOPPING = "the relay stopped before the database answered"
 _Values = tuple[Any, ...]
 _FENCED = ("subscription_id", "fence", "step")
 _COLUMNS = (*_FENCED, "mode", "failures", "retry_at", "last_error", "test_due", "attempts", "delivered")
@@ -92,35 +89,22 @@ class _Save(NamedTuple):
     values: _Values
     body: bytes | None
     log: _Values | None
-    done: asyncio.Future[bool]
-
-
-def _fail(saves: Iterable[_Save], error: Exception) -> None:
-    for save in saves:
-        if not save.done.done():
-            save.done.set_exception(error)
 
 
 class ProgressWriter:
-    """Whatever is saved while one commit is under way goes into the next, so load makes commits cheaper."""
-
     def __init__(self, database: Database, attempts_kept: int) -> None:
         self._database, self.attempts_kept = database, attempts_kept
-        self._waiting: dict[str, _Save] = {}
-        self._flusher: asyncio.Task[None] | None = None
+        self._group = GroupCommit(self._commit)
 
     async def save(self, state: Progress, attempt: Attempt | None = None) -> bool:
         """False if it was edited, taken over or saved by another since it was read. Then read it again."""
-        if state.subscription_id in self._waiting:
+        if state.subscription_id in self._group:
             return False
         state.attempts += attempt is not None
-        log = attempt and self._log_row(state.attempts, attempt)
-        save = _Save(*_values(state), log, asyncio.get_running_loop().create_future())
-        self._waiting[state.subscription_id] = save
-        if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush())
+        values, body = _values(state)
         state.step += 1
-        return await save.done
+        log = attempt and self._log_row(state.attempts, attempt)
+        return await self._group.add(state.subscription_id, _Save(values, body, log))
 
     async def log(self, connection: AsyncConnection, entries: Sequence[tuple[str, int, Attempt]]) -> None:
         """Adds attempts that no save goes with, each with its subscription and its number there."""
@@ -131,40 +115,20 @@ class ProgressWriter:
         await connection.execute(_into_ring(dialect.insert(self._database.postgres, attempts)), rows)
 
     async def close(self) -> None:
-        if self._flusher is not None:
-            await asyncio.wait([self._flusher], timeout=1)
-            self._flusher.cancel()
-            _fail(self._waiting.values(), ConnectionError(_STOPPING))
-            self._waiting.clear()
+        await self._group.close()
 
-    async def _flush(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(0)  # workers that were woken together get to join
-            # Rows are locked in this order. Any replica may save one that is pulled, so two groups can overlap.
-            group = [self._waiting.pop(id) for id in sorted(islice(self._waiting, _MAX_GROUP))]
-            try:
-                saved = await self._commit(group)
-            except asyncio.CancelledError:
-                _fail(group, ConnectionError(_STOPPING))
-                raise
-            except Exception as error:
-                _fail(group, error)
-            else:
-                for save in group:
-                    if not save.done.done():
-                        save.done.set_result(save.values[0] in saved)
-
-    async def _commit(self, group: list[_Save]) -> set[str]:
+    async def _commit(self, group: list[_Save]) -> list[bool]:
         # Bodies travel as one blob that each row points into, so a shared one is sent once.
         bodies, starts, rows = bytearray(), dict[bytes | None, int](), []
-        for values, body, _, _ in group:
+        for values, body, _ in group:
             if body is not None and body not in starts:
                 starts[body] = len(bodies) + 1
                 bodies += body
             rows.append((*values, starts.get(body), len(body or b"")))
         steps = _postgres_steps if self._database.postgres else _sqlite_steps
         saved = await self._database.write_at_once(steps(rows, [save.log for save in group], bytes(bodies)))
-        return set(orjson.loads(saved or "[]"))
+        ids = set(orjson.loads(saved or "[]"))
+        return [save.values[0] in ids for save in group]
 
     def _log_row(self, number: int, attempt: Attempt) -> _Values:
         return number % self.attempts_kept, number, *attempt[: len(_ATTEMPT)]

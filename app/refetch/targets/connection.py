@@ -1,13 +1,17 @@
 """HTTP/1.1 connections, each with one request at a time, and the pool in which they wait for the next."""
 
 import asyncio
+import math
 import ssl
+from bisect import bisect_right
 from collections.abc import Hashable
+from operator import itemgetter
 from typing import cast
 
 from refetch.targets.response import Response
 
 IDLE_SECONDS = 4.0  # below the common 5 s, after which a server may close as we send
+_EXPIRY_CHECK_SECONDS = 0.5
 _FLUSH_CHECK_SECONDS = 0.01  # under TLS, nothing tells us when the socket's buffer is empty
 
 
@@ -25,6 +29,10 @@ class Connection(asyncio.Protocol):
         self._loop = asyncio.get_running_loop()
         self._response: Response | None = None  # from `ask` until `finish`
         self._arrival: asyncio.Future[bool] | None = None
+        self._deadline = math.inf  # of the wait for `_arrival`
+        # One timer serves many requests, and is only replaced when it goes off or is set for too late.
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
 
     async def start_tls(self, context: ssl.SSLContext, name: str) -> None:
         """Closes the connection if it fails."""
@@ -113,20 +121,29 @@ class Connection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.open = False
+        self._stop_timer()
         if self._response is not None:
             self._response.feed_end(exc)
             self._wake()
 
-    async def _more(self, deadline: float) -> bool:
-        """False at the deadline. A bare timer costs a fraction of `asyncio.timeout`."""
-        if (seconds := deadline - self._loop.time()) <= 0:
-            return False
-        self._arrival = self._loop.create_future()
-        timer = self._loop.call_later(seconds, self._wake, False)
-        try:
-            return await self._arrival
-        finally:
-            timer.cancel()
+    def _more(self, deadline: float) -> asyncio.Future[bool]:
+        """False at the deadline."""
+        self._arrival, self._deadline = self._loop.create_future(), deadline
+        if deadline < self._timer_at or deadline <= self._loop.time():
+            self._keep_deadline()
+        return self._arrival
+
+    def _keep_deadline(self) -> None:
+        self._stop_timer()
+        if (seconds := self._deadline - self._loop.time()) > 0:
+            self._timer, self._timer_at = self._loop.call_later(seconds, self._keep_deadline), self._deadline
+        else:
+            self._wake(False)
+
+    def _stop_timer(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer, self._timer_at = None, math.inf
 
     def _wake(self, in_time: bool = True) -> None:
         if self._arrival is not None and not self._arrival.done():
@@ -138,35 +155,39 @@ class Pool:
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._idle: dict[Hashable, dict[Connection, asyncio.TimerHandle]] = {}
+        self._idle: dict[Hashable, list[tuple[Connection, float]]] = {}  # each with the time at which it expires
+        self._timer: asyncio.TimerHandle | None = None
 
     def take(self, origin: Hashable, permit: object) -> Connection | None:
         """The one that was used last, so that spare ones expire. Any with another permit is closed."""
-        while origin in self._idle:
-            connection = next(reversed(self._idle[origin]))
-            self._remove(origin, connection)
-            if connection.open and connection.permit is permit:
+        idle = self._idle.get(origin)
+        while idle:
+            connection, expires_at = idle.pop()
+            if connection.open and connection.permit is permit and self._loop.time() < expires_at:
                 return connection
             connection.abort()
         return None
 
     def keep(self, origin: Hashable, connection: Connection) -> None:
-        expiry = self._loop.call_later(IDLE_SECONDS, self._expire, origin, connection)
-        self._idle.setdefault(origin, {})[connection] = expiry
+        self._idle.setdefault(origin, []).append((connection, self._loop.time() + IDLE_SECONDS))
+        if self._timer is None:
+            self._timer = self._loop.call_later(_EXPIRY_CHECK_SECONDS, self._close_expired)
 
     def close(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
         for idle in self._idle.values():
-            for connection, expiry in idle.items():
-                expiry.cancel()
+            for connection, _ in idle:
                 connection.abort()
-        self._idle.clear()
+        self._idle, self._timer = {}, None
 
-    def _expire(self, origin: Hashable, connection: Connection) -> None:
-        self._remove(origin, connection)
-        if connection.open:
-            connection.transport.close()
-
-    def _remove(self, origin: Hashable, connection: Connection) -> None:
-        self._idle[origin].pop(connection).cancel()
-        if not self._idle[origin]:
-            del self._idle[origin]
+    def _close_expired(self) -> None:
+        now = self._loop.time()
+        for idle in self._idle.values():
+            expired = bisect_right(idle, now, key=itemgetter(1))
+            for connection, _ in idle[:expired]:
+                if connection.open:
+                    connection.transport.close()
+            del idle[:expired]
+        self._idle = {origin: idle for origin, idle in self._idle.items() if idle}
+        self._timer = self._loop.call_later(_EXPIRY_CHECK_SECONDS, self._close_expired) if self._idle else None
