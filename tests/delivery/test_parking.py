@@ -4,13 +4,13 @@ import asyncio
 import random
 
 import pytest
-from sqlalchemy import select
+from sqlalchemy import select, update
 
 from refetch.core import parking as rules
 from refetch.core.changes import Change
 from refetch.core.subscription import Filter, Spec
 from refetch.core.times import rfc3339
-from refetch.store import ingest, parking, sources
+from refetch.store import ingest, parking, sources, tables
 from refetch.store.tables import interests, progress
 from tests.support.rig import NEKTIR, NO_BASELINE, seconds
 from tests.support.subscriber import SECRET
@@ -76,6 +76,24 @@ async def test_on_a_busy_feed_it_is_parked_behind_the_head_unless_something_ther
     await rig.relay.roster.park_passed_by()
     await asyncio.gather(*dispatcher._tasks.values())
     assert (await parked(rig), [call.ids for call in rig.subscriber.calls]) == ({"a"}, [["b"]])
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+async def test_it_is_not_parked_behind_rows_that_are_pruned_as_they_are_looked_up(lite, monkeypatch, pruned):
+    await lite.start()
+    await lite.subscribe(resource_ids=["a"], sources=["main"])
+    await lite.deliver()
+    stored, look = lite.relay.dispatcher.couriers["sub"].stored, parking.interests.concerned
+    await lite.invalidate("b")
+
+    async def prune_and_look(connection, *place, parked):
+        if pruned:
+            await connection.execute(update(tables.sources).values(pruned_seq=tables.sources.c.head))
+        return await look(connection, *place, parked=parked)
+
+    monkeypatch.setattr(parking.interests, "concerned", prune_and_look)
+    idle = parking.Idle(stored.subscription, stored.progress)
+    assert await parking.park(lite.database, [idle], lite.clock()) == ([] if pruned else ["sub"])
 
 
 async def test_the_index_unparks_just_whom_the_filter_passes(rig):

@@ -12,9 +12,9 @@ Parking never waits for either: all ingest would queue behind it, for as long as
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, Executable, bindparam, null, select, update
+from sqlalchemy import Executable, bindparam, null, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.parking import Present, at_heads, behind, parked_until
@@ -71,7 +71,7 @@ async def park(database: Database, idle: Sequence[Idle], now: float) -> list[str
         unchanged = [(one, indexed[version]) for one in idle if (version := one.version) in indexed]
         await interests.add(database, connection, [one.subscription for one, is_indexed in unchanged if not is_indexed])
         if ready := await _with_nothing_to_do(connection, [one for one, _ in unchanged], now):
-            bulk, statement = _park(database.postgres)
+            bulk, statement = _update(database.postgres, given="parked_until", cleared="owner")
             rows = [(one.subscription.id, min(until, FOREVER)) for one, until in ready]
             await connection.execute(statement, {"fence": new_fence(), **bulk.params(rows)})
             counted = (_Counted(it.declared, it.spec.sources, state.delivered) for (it, state), _ in ready)
@@ -81,13 +81,22 @@ async def park(database: Database, idle: Sequence[Idle], now: float) -> list[str
 
 async def _with_nothing_to_do(connection: AsyncConnection, idle: list[Idle], now: float) -> list[tuple[Idle, float]]:
     """Each with the time until which that holds."""
-    present = _by_name(await connection.execute(_PRESENT))
-    idle = [one for one in idle if parked_until(*one, present, now) is not None]
-    if places := {place for one in idle for place in behind(*one, present)}:
-        concerned = {place: await interests.concerned(connection, *place, parked=False) for place in places}
-        idle = [one for one in idle if not any(one.subscription.id in concerned[at] for at in behind(*one, present))]
-        present = _by_name(await connection.execute(_PRESENT))  # pruning may have taken rows from under the look-up
-    return [(one, until) for one in idle if (until := parked_until(*one, present, now)) is not None]
+    followed = [one.subscription.spec.sources for one in idle]
+    names = None if None in followed else {name for named in followed for name in named or ()}
+    present = await _present(connection, names)
+    ready = [
+        (one, until, behind(*one, present)) for one in idle if (until := parked_until(*one, present, now)) is not None
+    ]
+    places = {place for _, _, lagging in ready for place in lagging}
+    concerned = {place: await interests.concerned(connection, *place, parked=False) for place in places}
+    # Only pruning can have moved these sources meanwhile, and it may have taken rows from under the look-up.
+    later = await _present(connection, {name for name, _ in places})
+    pruned = {(name, seq) for name, seq in places if seq < later[name].pruned_seq}
+    return [
+        (one, until)
+        for one, until, lagging in ready
+        if not any(place in pruned or one.subscription.id in concerned[place] for place in lagging)
+    ]
 
 
 async def unpark_concerned(database: Database, connection: AsyncConnection, name: str, before: Present) -> list[str]:
@@ -114,7 +123,6 @@ async def unpark_due(database: Database, time: float, set_back: float = 0) -> No
     due = (await database.read(query)).scalars().all()  # once, since other replicas may park them again meanwhile
     for start in range(0, len(due), BATCH):
         async with database.write() as connection:
-            await dialect.lock(database.postgres, connection, "parked")
             await _unpark_batch(database, connection, due[start : start + BATCH], {}, None, set_back)
 
 
@@ -131,7 +139,6 @@ async def _unpark(
 
     `before` has the source that this transaction is moving, as it was.
     """
-    await dialect.lock(database.postgres, connection, "parked")
     present, ids = dict(before), list(ids)
     taken = await _unpark_batch(database, connection, ids[:BATCH], present, database.replica)
     for start in range(BATCH, len(ids), 4 * BATCH):
@@ -148,25 +155,29 @@ async def _unpark_batch(
     set_back: float = 0,
 ) -> list[str]:
     """Adds the sources that it has to read to `present`."""
+    await dialect.lock(database.postgres, connection, "parked")
     if not (found := (await connection.execute(_PARKED, {"_ids": ids})).all()):
         return []
     stored = {row.subscription_id: read_positions(row.positions) for row in found}
-    if names := {name for positions in stored.values() for name in positions} - present.keys():
-        present |= _by_name(await connection.execute(_NAMED, {"_names": list(names)}))
+    present |= await _present(connection, {name for positions in stored.values() for name in positions} - {*present})
     rows = []
     for id, positions in stored.items():
         state = Progress(id, fence=0, positions=at_heads(positions, present))
         if set_back:
             state.set_back(set_back)
         rows.append((id, write_positions(state.positions)))
-    bulk, statement = _resume(database.postgres)
+    bulk, statement = _update(database.postgres, given="positions", cleared="parked_until")
     await connection.execute(statement, {"owner": owner, "fence": new_fence(), **bulk.params(rows)})
     counted = (_Counted(row.declared, named_sources(row.sources), row.delivered) for row in found)
     await _count(database, connection, counted, -1)
     return list(stored)
 
 
-def _by_name(rows: Iterable[Any]) -> dict[str, Present]:
+async def _present(connection: AsyncConnection, names: Collection[str] | None) -> dict[str, Present]:
+    """None means every source."""
+    if names is not None and not names:
+        return {}
+    rows = await (connection.execute(_PRESENT) if names is None else connection.execute(_NAMED, {"_names": [*names]}))
     return {name: Present(*facts) for name, *facts in rows}
 
 
@@ -184,22 +195,12 @@ async def _count(database: Database, connection: AsyncConnection, counted: Itera
         )
 
 
-def _same_subscription(bulk: Bulk) -> ColumnElement[bool]:
-    return progress.c.subscription_id == bulk.rows.c.subscription_id
-
-
 @cache
-def _park(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, progress, "subscription_id", "parked_until")
-    values = {"parked_until": bulk.rows.c.parked_until, "owner": null()}
-    return bulk, update(progress).where(_same_subscription(bulk)).values(values)
-
-
-@cache
-def _resume(postgres: bool) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, progress, "subscription_id", "positions")
-    values = {"positions": bulk.rows.c.positions, "parked_until": null()}
-    return bulk, update(progress).where(_same_subscription(bulk)).values(values)
+def _update(postgres: bool, *, given: str, cleared: str) -> tuple[Bulk, Executable]:
+    """Sets one column of each row to the value given for it, and another to null."""
+    bulk = Bulk.of(postgres, progress, "subscription_id", given)
+    same = progress.c.subscription_id == bulk.rows.c.subscription_id
+    return bulk, update(progress).where(same).values({given: bulk.rows.c[given], cleared: null()})
 
 
 @cache
