@@ -2,6 +2,8 @@
 
 import time
 
+_LEAST_STEP_SECONDS = 1.0  # less may be a pause between reading the two clocks
+
 
 class Clock:
     def __call__(self) -> float:
@@ -14,3 +16,8 @@ class Clock:
 
 
 HOST_CLOCK = Clock()
+
+
+def stepped_back(epoch: float, new_epoch: float) -> float:
+    """By how many seconds, or 0. An epoch is a clock's time less its steady time, so only a step changes it."""
+    return back if (back := epoch - new_epoch) > _LEAST_STEP_SECONDS else 0.0

@@ -163,6 +163,9 @@ class Progress:
     def swept_at(self) -> float:
         return max((position.swept_at for position in self.positions.values()), default=0.0)
 
+    def copy(self) -> "Progress":
+        return replace(self, positions=dict(self.positions))
+
     def position(self, source: str) -> Position:
         """A source newer than the subscription starts below its first gap, and so gets `source_started`."""
         return self.positions.get(source) or Position()

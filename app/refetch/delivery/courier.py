@@ -1,6 +1,6 @@
 """Delivering one subscription's messages, one at a time."""
 
-from refetch.clock import Clock
+from refetch.clock import Clock, stepped_back
 from refetch.core.progress import Attempt, for_heartbeats
 from refetch.delivery.accounting import account
 from refetch.delivery.composer import NEVER, Composer
@@ -11,7 +11,6 @@ from refetch.store.progress import ProgressWriter
 from refetch.store.subscriptions import Stored
 
 NOW = 0.0
-_LEAST_STEP_SECONDS = 0.5  # less may be a pause between reading the two clocks
 
 
 class Courier:
@@ -76,7 +75,7 @@ class Courier:
             subscription, progress = self.stored.subscription, self.stored.progress
             before = (progress.message, dict(progress.positions))
             now, steady = self._clock(), self._clock.steady()
-            if (back := self._epoch - (now - steady)) > _LEAST_STEP_SECONDS:
+            if back := stepped_back(self._epoch, now - steady):
                 progress.set_back(back)
             self._epoch = now - steady
             progress.end_future_waits(now)  # after a step that this courier did not see

@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from dataclasses import replace
 
 from refetch.clock import Clock
 from refetch.core.errors import ConflictError, ForbiddenError
@@ -73,7 +72,7 @@ class Pulls:
             if message is None or message.key != key:
                 return False
             attempt = Attempt(key, message.body.type, message.body.resources, self._clock(), 0.0, None, None)
-            before = replace(stored.progress, positions=dict(stored.progress.positions))
+            before = stored.progress.copy()
             stored.progress.settle(attempt)
             if await self._writer.save(stored.progress, attempt):
                 account(stored.subscription, before, attempt)

@@ -3,9 +3,8 @@
 import asyncio
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
-from refetch.clock import Clock
+from refetch.clock import Clock, stepped_back
 from refetch.core.parking import Present, behind, is_idle, parked_until
 from refetch.delivery.dispatcher import Dispatcher
 from refetch.store import parking, shares
@@ -16,7 +15,6 @@ from refetch.store.watch import Watch
 
 _TICK_SECONDS = 1.0
 _AHEAD_SECONDS = 2 * _TICK_SECONDS  # so that its courier is there when a heartbeat or a repeat is due
-_CLOCK_STEP_SECONDS = 1.0
 _PATIENCE_SECONDS = 20.0  # with a surplus, for the callbacks in flight to be answered
 _UNTIL_WOKEN = 3600.0
 _MOST_FILTERS = 10_000
@@ -30,10 +28,11 @@ class Roster:
         self._epoch: float | None = None  # changes only when the clock steps
         self._ticked_at, self._even_at = -math.inf, clock.steady()  # by the steady clock
         self._watched: tuple[object, Mapping[str, Present]] = None, {}
+        self._unadopted: list[str] = []  # unparked by this replica, and not yet given a courier
         self.edited, self.unparked, self.offered = asyncio.Event(), asyncio.Event(), asyncio.Event()
         dispatcher.offer = self._accept
         database.on("subscriptions", self.edited.set)
-        database.on("unparked", self.unparked.set)
+        database.note_unparked = self._note_unparked
 
     async def run_once(self) -> float:
         # Each edit also brings a run, which needs only the look at the leases.
@@ -59,7 +58,7 @@ class Roster:
     async def adopt(self) -> float:
         """Starts the couriers of those that this replica has just unparked. `balance` would, up to a tick later."""
         async with self._turn:
-            ids, self._database.unparked = self._database.unparked, []
+            ids, self._unadopted = self._unadopted, []
             await self._dispatcher.load(ids)
         if len(ids) >= parking.BATCH:  # so there may be more, with no owner
             self.edited.set()
@@ -68,11 +67,9 @@ class Roster:
     async def unpark_due(self) -> None:
         now = self._clock()
         epoch = now - self._clock.steady()
-        time, back = now + _AHEAD_SECONDS, 0.0
-        if self._epoch is None:  # the clock may have gone back before this start, so let their couriers look
-            time = math.inf
-        elif self._epoch - epoch > _CLOCK_STEP_SECONDS:
-            time, back = math.inf, self._epoch - epoch
+        back = 0.0 if self._epoch is None else stepped_back(self._epoch, epoch)
+        # The clock may also have gone back before this start. Either way, every wait needs a look from its courier.
+        time = math.inf if back or self._epoch is None else now + _AHEAD_SECONDS
         await parking.unpark_due(self._database, time, back)
         self._epoch = epoch
 
@@ -90,6 +87,11 @@ class Roster:
             self._dispatcher.carry_on(couriers)
         return _UNTIL_WOKEN
 
+    def _note_unparked(self, ids: list[str]) -> None:
+        if ids:
+            self._unadopted += ids
+            self.unparked.set()
+
     def _accept(self, stored: Stored) -> bool:
         if accepted := self._may_park(stored):
             self.offered.set()
@@ -106,8 +108,7 @@ class Roster:
         return self._watched[1]
 
     async def _park(self, chosen: list[Stored]) -> None:
-        copies = [Idle(one.subscription, replace(one.progress, positions={**one.progress.positions})) for one in chosen]
-        for batch in _batches(copies):
+        for batch in _batches([Idle(one.subscription, one.progress.copy()) for one in chosen]):
             async with self._turn:
                 self._dispatcher.release(await parking.park(self._database, batch, self._clock()))
 

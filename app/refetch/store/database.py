@@ -19,7 +19,7 @@ from refetch.core.keyring import Keyring
 from refetch.store import connection_string, dialect, express, sqlite
 from refetch.store.postgres import Postgres
 
-Topic = Literal["sources", "subscriptions", "unparked"]
+Topic = Literal["sources", "subscriptions"]
 _DRIVER_ERRORS = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, sqlite3.Error)
 UNAVAILABLE = (DBAPIError, PoolTimeoutError, OSError, *_DRIVER_ERRORS)
 """What a query raises when the database is down, full or stuck."""
@@ -66,7 +66,7 @@ class Database:
         self.postgres = self.path is None
         self.write_failure: str | None = None  # the cause, while the database can't store what it is given
         self._write_failed_at = 0.0
-        self.unparked: list[str] = []  # by this replica, and not yet given a courier
+        self.note_unparked: Callable[[list[str]], None] = lambda _: None  # told, after a commit, whom it unparked
         self._listeners: dict[str, list[Callable[[], None]]] = {topic: [] for topic in get_args(Topic)}
         self._held = ExitStack()
         self._express: express.PostgresExpress | express.SqliteExpress
@@ -137,12 +137,6 @@ class Database:
     async def notify(self, connection: AsyncConnection, topic: Topic) -> None:
         """The other replicas hear of it once the transaction is committed."""
         await dialect.notify(self.postgres, connection, f"{topic} {self.replica}")
-
-    def note_unparked(self, ids: list[str]) -> None:
-        """After the commit."""
-        if ids:
-            self.unparked += ids
-            self._tell("unparked")
 
     async def scrub(self) -> None:
         """SQLite keeps what was overwritten in its free pages and its log, where a copy of the file would show it."""
