@@ -16,7 +16,6 @@ from refetch.core.signing import new_secret, new_token, secret_bytes
 from refetch.core.source import Reason
 from refetch.core.subscription import Spec
 from refetch.store import sources, subscriptions
-from refetch.store.standings import search
 from refetch.store.subscriptions import Stored
 
 router = APIRouter(prefix="/v1/subscriptions", tags=["Subscriptions"])
@@ -100,7 +99,7 @@ async def list_subscriptions(
 ) -> Page[SubscriptionView]:
     known = await sources.get_all(relay.database)
     if text := q.strip():
-        ids, next_cursor = cut(await search(relay.database, text, cursor, limit + 1), limit, str)
+        ids, next_cursor = cut(await subscriptions.search(relay.database, text, cursor, limit + 1), limit, str)
         found = await subscriptions.get_many(relay.database, ids, bodies=False)
         page: Sequence[Stored] = sorted(found, key=lambda stored: stored.subscription.id)
     else:

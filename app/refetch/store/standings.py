@@ -3,12 +3,10 @@
 Each takes sources that were read earlier. A subscription that is still parked has missed nothing up to their heads.
 """
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping
 from functools import cache
-from typing import Any
-from urllib.parse import urlsplit
 
-from sqlalchemy import Select, func, select, true, union_all
+from sqlalchemy import func, select, true, union_all
 
 from refetch.core.audience import Audience, at_present
 from refetch.core.parking import Present, at_heads
@@ -19,7 +17,7 @@ from refetch.core.trace import Follower
 from refetch.core.verdict import Reach, Standing, measure, subscription_trouble
 from refetch.store import audiences
 from refetch.store.database import Database
-from refetch.store.joined import IS_AWAKE, IS_PARKED, JOINED, named_sources
+from refetch.store.joined import IS_AWAKE, IS_PARKED, JOINED, in_id_order, named_sources
 from refetch.store.parking import ALL_SOURCES, TOTAL
 from refetch.store.progress import read_positions
 from refetch.store.tables import parked_counts, progress, subscriptions
@@ -44,8 +42,6 @@ _FOLLOWERS = select(
     *progress.c["positions", "mode", "failures"],
     IS_PARKED.label("parked"),
 ).select_from(JOINED)
-_SPECS = select(*subscriptions.c["id", "spec"])
-_BATCH = 500  # a spec can hold long filters
 
 
 async def standings(database: Database, sources: Mapping[str, Source], now: float) -> list[Standing]:
@@ -78,7 +74,7 @@ async def standings(database: Database, sources: Mapping[str, Source], now: floa
 
 async def followers(database: Database, source: Source) -> AsyncIterator[Follower]:
     connected = await audiences.get_all(database)
-    async for id, created_at, spec, streamed, stored, mode, failures, parked in _by_id(database, _FOLLOWERS, ""):
+    async for id, created_at, spec, streamed, stored, mode, failures, parked in in_id_order(database, _FOLLOWERS):
         if source.name in spec.get("sources", [source.name]):
             lists = (spec.get(name) for name in ("resource_types", "resource_ids", "resource_keys"))
             filter = Filter(*(None if values is None else frozenset(values) for values in lists))
@@ -90,23 +86,3 @@ async def followers(database: Database, source: Source) -> AsyncIterator[Followe
                 positions = at_heads(positions, {source.name: Present.of(source)})
             position = positions.get(source.name) or Position()
             yield Follower(id, state_of(mode, failures), created_at, filter, position, readers)
-
-
-async def search(database: Database, text: str, after: str | None, limit: int) -> list[str]:
-    """The ids of those with `text` in their id, description or host. The rest of a URL may be a credential."""
-    text, found = text.casefold(), list[str]()  # here and not in SQL, where only ASCII has a case on both databases
-    async for id, spec in _by_id(database, _SPECS, after or ""):
-        host = urlsplit(spec.get("url", "")).netloc.rpartition("@")[2]
-        if any(text in part.casefold() for part in (id, spec.get("description", ""), host)):
-            found.append(id)
-            if len(found) == limit:
-                break
-    return found
-
-
-async def _by_id(database: Database, query: Select[*tuple[Any, ...]], after: str) -> AsyncIterator[Sequence[Any]]:
-    query = query.order_by(subscriptions.c.id).limit(_BATCH)
-    while rows := (await database.read(query.where(subscriptions.c.id > after))).all():
-        for row in rows:
-            yield row
-        after = rows[-1].id

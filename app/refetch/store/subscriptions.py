@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, fields
 from typing import Any
+from urllib.parse import urlsplit
 
 from sqlalchemy import delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -14,7 +15,7 @@ from refetch.core.subscription import Spec, Subscription
 from refetch.store import dialect, parking, sources
 from refetch.store.database import Database
 from refetch.store.fences import new_fence
-from refetch.store.joined import JOINED
+from refetch.store.joined import JOINED, in_id_order
 from refetch.store.progress import from_row, to_row
 from refetch.store.secrets import conceal, reveal
 from refetch.store.tables import attempts, progress, subscriptions
@@ -23,6 +24,7 @@ from refetch.targets import target_of
 _FIELDS = [field.name for field in fields(Subscription) if field.name != "manner"]
 _WITHOUT_BODY = select(subscriptions, *(column for column in progress.c if column.name != "body")).select_from(JOINED)
 _WHOLE = _WITHOUT_BODY.add_columns(progress.c.body)
+_SPECS = select(*subscriptions.c["id", "spec"])
 
 
 @dataclass
@@ -89,6 +91,18 @@ async def get_many(database: Database, ids: Collection[str], *, bodies: bool = T
 async def page(database: Database, after: str | None, limit: int) -> list[Stored]:
     query = _WITHOUT_BODY.where(subscriptions.c.id > (after or "")).order_by(subscriptions.c.id).limit(limit)
     return [_stored(database, row) for row in (await database.read(query)).mappings()]
+
+
+async def search(database: Database, text: str, after: str | None, limit: int) -> list[str]:
+    """The ids of those with `text` in their id, description or host. The rest of a URL may be a credential."""
+    text, found = text.casefold(), list[str]()  # here and not in SQL, where only ASCII has a case on both databases
+    async for id, spec in in_id_order(database, _SPECS, after or ""):
+        host = urlsplit(spec.get("url", "")).netloc.rpartition("@")[2]
+        if any(text in part.casefold() for part in (id, spec.get("description", ""), host)):
+            found.append(id)
+            if len(found) == limit:
+                break
+    return found
 
 
 async def first_ids(database: Database, limit: int) -> list[str]:
