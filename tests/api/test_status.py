@@ -54,7 +54,7 @@ async def test_one_that_is_behind_a_quick_source_is_named_ahead_of_many_older_on
     await lite.relay.crews.held["main"].poller.run_once()
 
     [reason] = (await verdict(lite))["reasons"]
-    assert (reason["name"], reason["text"]) == ("puller", "is up to 3 min behind, and 32 s is allowed")
+    assert (reason["name"], reason["text"]) == ("puller", "is up to 3 min behind, and 31 s is allowed")
     summary = (await lite.call("GET", "/v1/status"))["subscriptions"]
     first, second, *_ = summary["worst"]
     assert (summary["behind"], first["id"], first["pending"], first["trouble"]) == (1, "puller", 500, "late")

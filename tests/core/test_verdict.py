@@ -144,12 +144,18 @@ def test_each_source_of_a_subscription_is_held_to_its_own_interval():
     assert world.verdict().headline == "Caches are fresh to within 100 s"
 
 
+def test_one_that_is_barely_late_is_shown_as_further_behind_than_is_allowed():
+    world = World()
+    world.now += 31.6
+    assert [finding.text for finding in world.verdict().findings] == ["is up to 32 s behind, and 31 s is allowed"]
+
+
 def test_a_late_source_is_named_and_not_those_that_keep_up_with_it():
     world = World()
     world.now += 65
     world.sources["quick"].reading.waiting_until = world.now + 20
     [finding] = world.verdict().findings
-    assert (finding.name, finding.text) == ("quick", "is up to 65 s behind, and 32 s is allowed")
+    assert (finding.name, finding.text) == ("quick", "is up to 65 s behind, and 31 s is allowed")
     assert finding.cause == "a rate limit holds up its next poll for 20 s"
 
 

@@ -6,7 +6,7 @@ An age that is not known is infinite, so that it fails every test of freshness.
 import heapq
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Literal, NamedTuple, get_args
 
 from refetch.core.progress import SKEW_SECONDS, Position, State
@@ -218,11 +218,11 @@ def _about_subscription(one: Standing) -> Finding:
 def _behind(lag: Lag, unknown: str) -> str:
     if math.isinf(lag.seconds):
         return unknown
-    return f"is up to {_span(lag.seconds)} behind, and {_span(lag.allowed)} is allowed"
+    return f"is up to {_span(lag.seconds)} behind, and {_span(lag.allowed, math.floor)} is allowed"
 
 
-def _span(seconds: float) -> str:
-    """Rounded up, since it is given as a bound."""
+def _span(seconds: float, rounded: Callable[[float], int] = math.ceil) -> str:
+    """Rounded so that the claim stays true: up for an age, and down for an allowance."""
     units = ((86400, "d"), (3600, "h"), (60, "min"))
     size, unit = next(((size, unit) for size, unit in units if seconds >= 3 * size), (1, "s"))
-    return f"{max(1, math.ceil(seconds / size))} {unit}"
+    return f"{max(1, rounded(seconds / size))} {unit}"
