@@ -8,7 +8,7 @@ import typer
 from refetch.cli.client import Api, segment
 from refetch.cli.options import AsJson
 from refetch.cli.output import Json, Part, count, print_json, relative, say, state, table, working
-from refetch.cli.subscriptions import condition, show_standings
+from refetch.cli.subscription_tables import condition, show_standings
 
 _MEANINGS = {
     "told": "It has acknowledged the change",

@@ -9,7 +9,8 @@ import typer
 
 from refetch.cli.client import Api, segment
 from refetch.cli.options import AsJson, parse_since
-from refetch.cli.output import Json, Part, count, print_json, relative, say, state, table, verbatim, working
+from refetch.cli.output import Json, Part, count, print_json, relative, say, verbatim, working
+from refetch.cli.subscription_tables import show_attempts, show_settings, show_standings, took, why_failed
 from refetch.core.errors import SetupError
 from refetch.core.times import RFC3339
 
@@ -66,35 +67,6 @@ def _report(reply: object, as_json: bool, *sentence: Part) -> None:
         say(*sentence)
 
 
-def condition(row: Json) -> Part:
-    """A source's or a subscription's state, with its trouble where the state doesn't show that."""
-    if row["trouble"] in (None, row["state"]):
-        return state(row["state"])
-    return f"{row['state']}, {row['trouble'].replace('_', ' ')}", "yellow"
-
-
-def _pending(row: Json) -> str:
-    return f"{'about ' if row['pending_estimated'] else ''}{row['pending']:,}"
-
-
-def _recipient(row: Json) -> str:
-    return str(row["url"] or row["target"]) if row["readers"] is None else count(row["readers"], "stream reader")
-
-
-def show_standings(found: list[Json]) -> None:
-    if not found:
-        say("No subscriptions. Try `refetch listen`, or `refetch subscriptions create URL`.")
-        return
-    rows = ([one["id"], condition(one), relative(one["fresh_as_of"]), _pending(one), _recipient(one)] for one in found)
-    table(["Subscription", "State", "Fresh as of", ">Pending", "Sent to"], rows)
-    # Under the table and not in it, where a narrow terminal would squeeze them.
-    for one in found:
-        if one["last_error"]:
-            say()
-            retry = f" (next try {relative(one['next_attempt_at'])})" if one["next_attempt_at"] else ""
-            say((f"{one['id']}: ", "bold"), (one["last_error"], "red"), retry, indent=2)
-
-
 @app.callback(invoke_without_command=True)
 def _alone(context: typer.Context, as_json: AsJson = False) -> None:
     if context.invoked_subcommand is None:
@@ -120,19 +92,8 @@ def show(id: Id, as_json: AsJson = False) -> None:
     found = _call("GET", id)
     if as_json:
         print_json(found)
-        return
-    shown = {field: value for field, value in found.items() if value not in (None, "", {}) or field == "sources"}
-    table(["", ""], ([(field, "bold"), _cell(field, value)] for field, value in shown.items()))
-
-
-def _cell(field: str, value: Any) -> Part:
-    if field == "state":
-        return state(value)
-    if field.endswith(("_at", "_as_of")):
-        return f"{relative(value)} ({value})"
-    if isinstance(value, list):
-        return ", ".join(value[:20]) + (f" and {len(value) - 20:,} more" if len(value) > 20 else "")
-    return "all" if value is None else value if isinstance(value, str) else json.dumps(value)
+    else:
+        show_settings(found)
 
 
 @app.command()
@@ -233,10 +194,10 @@ def test(id: Id, as_json: AsJson = False) -> None:
         _report({"queued": True}, as_json, f"Queued a subscription.test for {id} to pull.")
     elif attempt["delivered"]:
         _report(
-            attempt, as_json, ("Delivered", "green"), f": {attempt['status'] or attempt['reply']} in {_took(attempt)}."
+            attempt, as_json, ("Delivered", "green"), f": {attempt['status'] or attempt['reply']} in {took(attempt)}."
         )
     else:
-        _report(attempt, as_json, ("Failed", "red"), f": {_failure(attempt)}")
+        _report(attempt, as_json, ("Failed", "red"), f": {why_failed(attempt)}")
         raise typer.Exit(1)
 
 
@@ -270,28 +231,5 @@ def deliveries(
         attempts = list(islice(Api().each(f"/subscriptions/{segment(id)}/deliveries"), limit))
     if as_json or not attempts:
         _report({"data": attempts}, as_json, f"Nothing has been sent to {id} lately.")
-        return
-    table(["When", "Message", ">Resources", "Result", ">Took", "Key"], map(_attempt_row, attempts))
-    failures: dict[str, list[Json]] = {}
-    for attempt in attempts:
-        if not attempt["delivered"]:
-            failures.setdefault(_failure(attempt), []).append(attempt)
-    for failure, alike in failures.items():
-        when = f"{count(len(alike), 'failure')}, last {relative(alike[0]['at'])}: "
-        say((when, "bold"), (failure, "red"), indent=2)
-
-
-def _attempt_row(attempt: Json) -> list[Part]:
-    result = str(attempt["status"] or ("delivered" if attempt["delivered"] else "failed"))
-    colored = (result, "green" if attempt["delivered"] else "red")
-    size = f"{attempt['resources'] or '-'}"
-    return [relative(attempt["at"]), attempt["type"], size, colored, _took(attempt), attempt["key"][:10]]
-
-
-def _took(attempt: Json) -> str:
-    return f"{attempt['duration'] * 1000:,.0f} ms"
-
-
-def _failure(attempt: Json) -> str:
-    error, reply = attempt["error"], " ".join(attempt["reply"].split())[:300]
-    return f"{error}. Its reply: {reply}" if reply and reply[:40] not in error else str(error)
+    else:
+        show_attempts(attempts)
