@@ -30,6 +30,14 @@ async def start(lite, serve, terminal):
     return start
 
 
+async def test_a_value_that_looks_like_a_number_is_one_only_where_the_field_is(start, terminal):
+    await start()
+    typed = "description=1.10", "resource_ids=[12e45, 42]", "max_batch=7", "coalesce_seconds=0.50", "tags=true"
+    options = (part for setting in typed for part in ("--set", setting))
+    made = (await terminal.run("subscriptions", "create", "--target", "pull", *options, "--json")).json
+    assert [made[setting.partition("=")[0]] for setting in typed] == ["1.10", ["12e45", "42"], 7, 0.5, True]
+
+
 async def test_a_subscription_from_creation_to_deletion(start, terminal):
     rig = await start()
 

@@ -54,7 +54,8 @@ def _body(headers: list[str] | None, others: list[str] | None, **named: object) 
         if not equals:
             raise SetupError("--set: write FIELD=VALUE, as in max_batch=500")
         try:
-            body[field] = json.loads(value, parse_constant=str)
+            # The relay knows which fields are numbers, and reads those from text. Elsewhere 1.10 must not become 1.1.
+            body[field] = json.loads(value, parse_int=str, parse_float=str, parse_constant=str)
         except ValueError:
             body[field] = value  # text needs no quotes
     return body
