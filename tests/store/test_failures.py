@@ -145,16 +145,18 @@ async def carry_on_from(rig, restored_url):
     assert await rig.news() == ["b"]
 
 
-async def test_a_backup_taken_while_serving_restores_with_a_gap(lite, tmp_path):
+@pytest.mark.parametrize("folder", ["backups", "what?", "my%20copies"])
+async def test_a_backup_taken_while_serving_restores_with_a_gap(lite, tmp_path, folder):
     await lite.start()
     await lite.subscribe()
-    url, copy = lite.env["REFETCH_DATABASE_URL"], tmp_path / "copy.db"
+    url, copy = lite.env["REFETCH_DATABASE_URL"], tmp_path / folder / "copy.db"
+    copy.parent.mkdir()
     await back_up(url, copy)
     assert stat.S_IMODE(copy.stat().st_mode) == 0o600
     assert await lite.news() == []
     with pytest.raises(SetupError, match="exists"):
         await back_up(url, copy)
-    await carry_on_from(lite, f"sqlite:///{copy}")
+    await carry_on_from(lite, f"sqlite:///{copy.rename(tmp_path / 'restored.db')}")
 
 
 async def test_a_postgresql_dump_restores_with_a_gap(rigs):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from tempfile import TemporaryDirectory
 from typing import Any
+from urllib.parse import quote
 
 import httpx
 
@@ -64,7 +65,7 @@ async def open_stage(
         environment = {
             "REFETCH_API_KEY": key,
             "REFETCH_URL": url,
-            "REFETCH_DATABASE_URL": f"sqlite:///{folder}/refetch.db",
+            "REFETCH_DATABASE_URL": f"sqlite:///{quote(str(folder))}/refetch.db",
             "REFETCH_ALLOW_NETWORKS": "127.0.0.0/8",
         }
         config = parse_config(

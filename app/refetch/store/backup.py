@@ -4,6 +4,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from urllib.parse import quote
 
 from refetch.core.errors import SetupError
 from refetch.store import sources
@@ -29,11 +30,11 @@ async def back_up(database_url: str, target: Path) -> None:
             draft = Path(folder) / "copy.db"
             with closing(sqlite3.connect(path, timeout=30)) as live, closing(sqlite3.connect(draft)) as copy:
                 live.backup(copy)
-            database = await open_database(f"sqlite:///{draft}")
+            database = await open_database(f"sqlite:///{quote(str(draft))}")
             try:
                 await sources.mark_restored(database)
             finally:
                 await database.close()
             draft.rename(target)
-    except (*UNAVAILABLE, sqlite3.Error) as error:
+    except UNAVAILABLE as error:
         raise SetupError(f"{target}: the backup failed: {cause(error)}") from None
