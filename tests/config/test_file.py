@@ -76,6 +76,8 @@ def test_a_file_as_people_save_it_works_like_a_clean_one(tmp_path, saved):
         (ERP + "fields = {id = 'not_null()'}", "It takes 1 or more"),
         (ERP + """fields = {key = "extract(url, '(a')"}""", "fields.key: the pattern in extract() is not a regular"),
         (ERP + "refetch_url = 'https://erp.example.com/'", "must hold {id}"),
+        (ERP + "params = 'state=all'", "sources.erp.params: must be a table"),
+        (ERP + "webhook = true", "sources.erp.webhook: must be a table"),
         (ERP + "paging = 'url'", "needs `fields.next_url`"),
         (ERP + "[subscriptions.shop]\nurl = 'https://shop.example.com'", "subscriptions.shop: needs `secret_env`"),
         (ERP + "[subscriptions.shop]\ntarget = 'pull'\nsources = ['epr']", "Did you mean `erp`?"),

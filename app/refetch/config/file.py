@@ -171,6 +171,8 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, place: tuple[str, ...
             text = f"secrets are not written here. Name a variable in `{path[-1]}_env`"
     elif detail["type"] == "missing":
         text = "is required"
+    elif detail["type"] in ("model_type", "dict_type"):
+        text = 'must be a table, as in { name = "value" }'
     elif NAME_PATTERN in text:
         text = "must be up to 64 letters, digits, `_`, `-` and `.`, starting with a letter or digit"
     return f"{'.'.join([*place, *path])}: {text}" if place or path else text
