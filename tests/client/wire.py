@@ -32,7 +32,9 @@ def heartbeat(now, fresh_as_of, source="shop"):
 
 
 def resync(now, source="shop"):
-    return messages.resync(source, "manual", True, now).data
+    return messages.resync_for(
+        SimpleNamespace(name=source), "manual", SimpleNamespace(tags=True, types=False), now
+    ).data
 
 
 def event(data, position):

@@ -5,7 +5,7 @@ import json
 import httpx
 import pytest
 
-from tests.support.catalog import Follower, names
+from tests.support.catalog import Workers, names
 
 
 class Couch:
@@ -37,51 +37,51 @@ class Couch:
 
 
 async def started(rig, **settings):
-    couch, follower = Couch(rig), Follower(rig)
+    couch, workers = Couch(rig), Workers(rig)
     couch.put(*names(7))
     await rig.start({"kind": "couchdb", "url": "https://couch.test/db", "poll_seconds": 100} | settings)
     await rig.subscribe()
-    assert await follower.run(1) == []
-    return couch, follower
+    assert await workers.run(1) == []
+    return couch, workers
 
 
 async def test_a_database_that_is_restored_from_files_is_a_resync_even_under_a_small_budget(lite):
-    couch, follower = await started(lite, max_requests_per_minute=3)
+    couch, workers = await started(lite, max_requests_per_minute=3)
     backup = couch.seq, dict(couch.docs)
     couch.put("a", "b")
-    assert await follower.run(100) == ["a", "b"]
+    assert await workers.run(100) == ["a", "b"]
     couch.seq, couch.docs = backup
-    resync, *by_a_baseline = await follower.run(400)
+    resync, *by_a_baseline = await workers.run(400)
     assert (resync, set(by_a_baseline) - {"-a", "-b"}) == ("checkpoint_invalid", set())
     couch.put("c")
-    assert "c" in await follower.run(100)
+    assert "c" in await workers.run(100)
 
 
 async def test_a_restore_that_new_writes_hide_from_the_feed_is_found_by_a_baseline(lite):
-    couch, follower = await started(lite)
+    couch, workers = await started(lite)
     backup = couch.seq, dict(couch.docs)
     couch.put("lost", "r00000")
-    await follower.run(100)
+    await workers.run(100)
     couch.seq, couch.docs = backup
     couch.put("a", "b", "c")
-    assert await follower.run(100) == ["c"]
+    assert await workers.run(100) == ["c"]
     await lite.call("POST", "/v1/sources/main/baseline", expect=202)
-    assert sorted(await follower.run(0)) == ["-lost", "a", "b", "r00000"]
+    assert sorted(await workers.run(0)) == ["-lost", "a", "b", "r00000"]
 
 
 @pytest.mark.parametrize("settings", [{}, {"page_size": 3, "baseline": {"keep_rows": True, "every_seconds": 2000}}])
 async def test_a_purge_is_found_by_a_baseline_that_repeats_nothing_of_the_feed(lite, settings):
-    couch, follower = await started(lite, poll_seconds=15, **settings)
+    couch, workers = await started(lite, poll_seconds=15, **settings)
     couch.put("r00000", "new")
     couch.put("r00001", deleted=True)
-    assert await follower.run(15) == ["r00000", "new", "-r00001"]
+    assert await workers.run(15) == ["r00000", "new", "-r00001"]
     del couch.docs["r00005"]
-    await follower.skip(2000 if settings else 300)
-    assert await follower.run(0) == ["-r00005"]
+    await workers.skip(2000 if settings else 300)
+    assert await workers.run(0) == ["-r00005"]
 
 
 async def test_no_listing_is_taken_of_documents_that_the_source_knows_by_another_id(lite):
-    couch, follower = await started(lite, fields={"id": "join('', ['doc/', id])"})
+    couch, workers = await started(lite, fields={"id": "join('', ['doc/', id])"})
     couch.put("a")
-    assert await follower.run(100) == ["doc/a"]
-    assert await follower.run(2500) == []
+    assert await workers.run(100) == ["doc/a"]
+    assert await workers.run(2500) == []

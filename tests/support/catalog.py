@@ -28,7 +28,7 @@ def is_listing(request):
     return request.url.params["updatedSince"].startswith("1970")
 
 
-class Follower:
+class Workers:
     """Runs the workers of the source "main" whenever they are due or woken, and delivers what they find."""
 
     def __init__(self, rig):
@@ -37,8 +37,8 @@ class Follower:
     async def run(self, seconds):
         """Returns the ids told meanwhile, with "-" before a deleted one and a resync's reason in its place."""
         rig, clock = self.rig, self.rig.clock
-        end, workers = clock.steady() + seconds, rig.relay.crews.held["main"]
-        wakes = {workers.poller: workers.wake_poller, workers.importer: workers.wake_importer}
+        end, crew = clock.steady() + seconds, rig.relay.crews.held["main"]
+        wakes = {crew.poller: crew.wake_poller, crew.importer: crew.wake_importer}
         wakes.pop(None, None)
         rig.subscriber.take()
         await rig.relay.watch.run_once()
@@ -95,8 +95,8 @@ class Catalog:
 
     def __post_init__(self):
         self.asked, self.statuses = [], Counter()  # `asked` holds (steady time, request)
-        follower = Follower(self.rig)
-        self.run, self.skip = follower.run, follower.skip
+        workers = Workers(self.rig)
+        self.run, self.skip = workers.run, workers.skip
         self._rows, self._index, self._writes, self._spent, self._writer = {}, [], 0, Counter(), None
         self.rig.transport = httpx.MockTransport(self._answer)
 

@@ -60,7 +60,7 @@ class Call(Model):
         ]
 
 
-class Connection(Call):
+class ConnectionConfig(Call):
     url: HttpUrl
     path: str = ""
     path_param: str = ""  # a parameter of `url` that holds the path, where a server can't route by path

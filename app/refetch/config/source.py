@@ -9,10 +9,10 @@ from urllib.parse import parse_qsl, quote, urlsplit
 from pydantic import Field, field_validator, model_validator
 
 from refetch.config.baseline import BaselineConfig
-from refetch.config.connection import Connection, without_query
+from refetch.config.connection import ConnectionConfig, without_query
 from refetch.config.layout import Layout
 from refetch.config.values import Variable
-from refetch.config.webhook import Webhook
+from refetch.config.webhook import WebhookConfig
 from refetch.core.changes import digest
 from refetch.core.fields import Model, Name, ResourceType, check_http_url
 from refetch.core.placeholders import CURSOR, LIMIT, used_in
@@ -41,14 +41,14 @@ class Presentation(Model):
         return templates
 
 
-class SourceConfig(Connection, Layout, Presentation):
+class SourceConfig(ConnectionConfig, Layout, Presentation):
     name: Name
     kind: str
     engine: str
     poll_seconds: float = Field(5, ge=0.01, le=86400)
     start: str = "now"
     webhook_secret_env: Variable | None = None
-    webhook: Webhook = Webhook()
+    webhook: WebhookConfig = WebhookConfig()
     baseline: BaselineConfig = BaselineConfig()
 
     @field_validator("start", mode="before")

@@ -11,7 +11,7 @@ PROOFS = ("header_prefixes", "signature_header", "secret_header", "secret_path")
 SIGNATURE_DETAILS = ("timestamp_header", "timestamp_field", "signed_text", "secret_encoding")
 
 
-class Webhook(Model):
+class WebhookConfig(Model):
     # Standard Webhooks, unless another proof is set. Its authors' service still uses the earlier header names.
     header_prefixes: list[HeaderName] = Field(["webhook", "svix"], min_length=1, max_length=4)
     signature_header: HeaderName | None = None  # an HMAC-SHA256

@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse, Response, StreamingResponse
 from starlette.routing import Route
 
 from refetch.demo import nektir_streams as streams
-from refetch.demo.nektir_exports import Export
-from refetch.demo.nektir_streams import DAY, Event, Json, Refusal, Stream
+from refetch.demo.nektir_exports import NektirExport
+from refetch.demo.nektir_streams import DAY, Event, Json, NektirStream, RefusalError
 
 MAX_IDS = 25
 
@@ -31,7 +31,7 @@ class Nektir:
         self.hook: Callable[[Request], Awaitable[Response | None]] | None = None
         self.requests: Counter[str] = Counter()
         self.published = 0
-        self.exports: dict[str, Export] = {}
+        self.exports: dict[str, NektirExport] = {}
 
         self._now = now
         self._random = random.Random(seed)
@@ -47,8 +47,8 @@ class Nektir:
         self._skus: dict[str, str] = {}
         self._codes: dict[str, str] = {}
         secret = self._random.randbytes
-        self._updates = Stream(streams.update_filters, streams.update_record, 7 * DAY, secret(16))
-        self._changes = Stream(streams.change_filters, streams.change_record, 90 * DAY, secret(16))
+        self._updates = NektirStream(streams.update_filters, streams.update_record, 7 * DAY, secret(16))
+        self._changes = NektirStream(streams.change_filters, streams.change_record, 90 * DAY, secret(16))
         self._streams = (self._updates, self._changes)
 
         handlers: dict[str, Callable[[Request], Response]] = {
@@ -159,19 +159,19 @@ class Nektir:
             return replacement
         try:
             if self.token and request.headers.get("authorization") != f"Bearer {self.token}":
-                raise Refusal(401, "UNAUTHORIZED", "Send a valid bearer token.")
+                raise RefusalError(401, "UNAUTHORIZED", "Send a valid bearer token.")
             if self._failures:
                 self._failures -= 1
-                raise Refusal(503, "UNAVAILABLE", "Try again shortly.")
+                raise RefusalError(503, "UNAVAILABLE", "Try again shortly.")
             response = handler(request)
-        except Refusal as refusal:
+        except RefusalError as refusal:
             response = JSONResponse({"error": {"code": refusal.code, "message": str(refusal)}}, refusal.status)
             if refusal.status == 503:
                 response.headers["Retry-After"] = self._retry_after
         response.headers["Cache-Control"] = "no-store"
         return response
 
-    def _sync(self, stream: Stream, request: Request) -> Response:
+    def _sync(self, stream: NektirStream, request: Request) -> Response:
         page = stream.page(request.query_params, self._now(), self.cursor_seconds)
         return Response(orjson.dumps(page), media_type="application/json")
 
@@ -194,7 +194,7 @@ class Nektir:
             "inventory": [row for rows in self._inventory.values() for row in rows.values()],
         }
         # The number moves the retrieval time even while a test's clock stands still.
-        export = Export(f"r{number}", streams.rfc3339(now + number / 100), now + self.export_seconds, files)
+        export = NektirExport(f"r{number}", streams.rfc3339(now + number / 100), now + self.export_seconds, files)
         self.exports = {revision: old for revision, old in self.exports.items() if now < old.expires}
         self.exports[export.revision] = export
         return JSONResponse(export.manifest())
@@ -203,9 +203,9 @@ class Nektir:
         export = self.exports.get(request.path_params["revision"])
         resource = request.path_params["resource"]
         if export is None or self._now() >= export.expires:
-            raise Refusal(410, "EXPORT_EXPIRED", "This export has expired. Ask for a new manifest.")
+            raise RefusalError(410, "EXPORT_EXPIRED", "This export has expired. Ask for a new manifest.")
         if resource not in export.files:
-            raise Refusal(404, "NOT_FOUND", "The export has no such file.")
+            raise RefusalError(404, "NOT_FOUND", "The export has no such file.")
         gzip = self.gzip_exports and "gzip" in request.headers.get("accept-encoding", "")
         headers = {"Content-Encoding": "gzip"} if gzip else None
         return StreamingResponse(export.chunks(resource, gzip), 200, headers, "application/x-ndjson")

@@ -11,7 +11,7 @@ from refetch.demo.nektir_streams import Json
 
 
 @dataclass(frozen=True)
-class Export:
+class NektirExport:
     revision: str
     retrieved_at: str
     expires: float

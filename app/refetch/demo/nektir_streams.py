@@ -13,15 +13,15 @@ Json = dict[str, Any]
 DAY = 86_400
 
 
-class Refusal(Exception):
+class RefusalError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status = status
         self.code = code
 
 
-def bad_request(message: str) -> Refusal:
-    return Refusal(400, "INVALID_REQUEST", message)
+def bad_request(message: str) -> RefusalError:
+    return RefusalError(400, "INVALID_REQUEST", message)
 
 
 def rfc3339(moment: float) -> str:
@@ -100,7 +100,7 @@ def change_filters(query: Mapping[str, str]) -> Filters:
     return _filters(query, {"product_id": "id", "sku": "key", "store_id": "store_id", "types": "type"})
 
 
-class Stream:
+class NektirStream:
     """A position is the count of events ever appended, so a page is found by index."""
 
     def __init__(
@@ -164,13 +164,13 @@ class Stream:
         if "cursor" in query:
             resets, position, end, cursor_resets, expires = self._open("cursor", filters, query["cursor"])
             if cursor_resets != self.cursor_resets or now >= expires:
-                raise Refusal(410, "CURSOR_EXPIRED", "The cursor has expired. Resume from your checkpoint.")
+                raise RefusalError(410, "CURSOR_EXPIRED", "The cursor has expired. Resume from your checkpoint.")
         elif "checkpoint" in query:
             resets, position = self._open("checkpoint", filters, query["checkpoint"])
         else:
             return end, end
         if resets != self.resets or position < self._trimmed:
-            raise Refusal(410, "CHECKPOINT_EXPIRED", "The history after this position is gone.")
+            raise RefusalError(410, "CHECKPOINT_EXPIRED", "The history after this position is gone.")
         return position, end
 
     def _signature(self, kind: str, filters: Filters, body: str) -> str:
@@ -183,5 +183,5 @@ class Stream:
     def _open(self, kind: str, filters: Filters, token: str) -> Any:
         body, _, signature = token.partition(".")
         if signature != self._signature(kind, filters, body):
-            raise Refusal(400, "CHECKPOINT_INVALID", f"The {kind} is not valid for this stream and filters.")
+            raise RefusalError(400, "CHECKPOINT_INVALID", f"The {kind} is not valid for this stream and filters.")
         return json.loads(base64.b64decode(body))

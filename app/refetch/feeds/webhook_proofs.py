@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from typing import Any
 
-from refetch.config.webhook import Webhook
+from refetch.config.webhook import WebhookConfig
 from refetch.core.changes import as_name
 from refetch.core.paths import getter
 from refetch.core.signing import TOLERANCE_SECONDS, hash_token, matches_any, secret_bytes, verify
@@ -24,7 +24,7 @@ class UnprovenError(Exception):
 class Proof(ABC):
     """Making one raises ValueError if the secret can't be of its kind."""
 
-    def __init__(self, webhook: Webhook, secret: str) -> None:
+    def __init__(self, webhook: WebhookConfig, secret: str) -> None:
         self._webhook, self._secret = webhook, secret
 
     @abstractmethod
@@ -33,7 +33,7 @@ class Proof(ABC):
 
 
 class _StandardSignature(Proof):
-    def __init__(self, webhook: Webhook, secret: str) -> None:
+    def __init__(self, webhook: WebhookConfig, secret: str) -> None:
         super().__init__(webhook, secret)
         self._key = secret_bytes(secret)
 
@@ -50,7 +50,7 @@ class _StandardSignature(Proof):
 class _Signature(Proof):
     """An HMAC-SHA256 in hex or base64. Its header may hold several, with labels, as in `t=1,v1=a,v1=b`."""
 
-    def __init__(self, webhook: Webhook, secret: str) -> None:
+    def __init__(self, webhook: WebhookConfig, secret: str) -> None:
         super().__init__(webhook, secret)
         try:
             self._key = (
@@ -88,7 +88,7 @@ class _SharedSecret(Proof):
             raise UnprovenError("The secret is wrong.")
 
 
-def proof_for(webhook: Webhook, secret: str) -> Proof:
+def proof_for(webhook: WebhookConfig, secret: str) -> Proof:
     if webhook.secret_header or webhook.secret_path:
         return _SharedSecret(webhook, secret)
     return (_Signature if webhook.signature_header else _StandardSignature)(webhook, secret)

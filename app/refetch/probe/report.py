@@ -11,7 +11,7 @@ from refetch.core.paths import getter
 from refetch.core.redaction import mask_url
 from refetch.feeds.records import RecordReader
 from refetch.probe.guesses import leaves
-from refetch.probe.sample import Correction, Finding, Holder, Sample
+from refetch.probe.sample import Correction, Holder, ProbeFinding, Sample
 
 _KEYS_SHOWN = 40
 _EXAMPLE_LENGTH = 32
@@ -38,7 +38,7 @@ class Announcement(NamedTuple):
 class Report:
     config: SourceConfig  # with the corrections applied
     corrections: Correction
-    findings: list[Finding]
+    findings: list[ProbeFinding]
     passed: list[str]
     notes: list[str]
     records: int
@@ -104,7 +104,7 @@ def report_on(written: SourceConfig, sample: Sample[SourceConfig]) -> Report:
     return Report(
         config=sample.config,
         corrections={key: clean_setting(value) for key, value in sample.corrections.items()},
-        findings=[Finding(level, clean(message)) for level, message in sample.findings],
+        findings=[ProbeFinding(level, clean(message)) for level, message in sample.findings],
         passed=list(map(clean, sample.passed)),
         notes=list(map(clean, sample.notes)),
         records=len(sample.records or sample.changes),

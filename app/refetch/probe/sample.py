@@ -27,7 +27,7 @@ Check = Callable[[], Awaitable[bool]]
 Holder = Literal["page", "record"]
 
 
-class Finding(NamedTuple):
+class ProbeFinding(NamedTuple):
     level: Literal["error", "warning"]
     message: str
 
@@ -67,7 +67,7 @@ class Sample(Generic[C_co]):
         self.changes: list[Change] = []  # from a feed written in Python, whose records only it can read
         self.reached_end = False  # the relay's own code has read a last page
         self.passed: list[str] = []
-        self.findings: list[Finding] = []
+        self.findings: list[ProbeFinding] = []
         self.notes: list[str] = []  # worth knowing, though nothing is wrong
         self.corrections: dict[str, Any] = {}
         self.stuck = False  # an error has no correction
@@ -91,11 +91,11 @@ class Sample(Generic[C_co]):
         return list(map(getter(path), self.records))
 
     def error(self, message: str, correction: Correction | None = None) -> None:
-        self.findings.append(Finding("error", message))
+        self.findings.append(ProbeFinding("error", message))
         self.stuck |= not self._apply(correction or {})
 
     def warn(self, message: str, correction: Correction | None = None) -> None:
-        self.findings.append(Finding("warning", message))
+        self.findings.append(ProbeFinding("warning", message))
         self._apply(correction or {})
 
     def unchecked(self, message: str) -> None:

@@ -13,7 +13,7 @@ from tests.support.unkind.collection import Collection
 from tests.support.unkind.obstacles import Obstacles
 
 
-class Answer(NamedTuple):
+class RawReply(NamedTuple):
     status: int
     headers: dict
     body: bytes
@@ -71,7 +71,7 @@ class Unkind:
         self.note(f"GET {asked} -> {status} {told}")
         if self.busy and self._random.random() < self.draw.meddling:
             self.collection.meddle(served, unread)
-        return Answer(status, headers, json.dumps(body).encode())
+        return RawReply(status, headers, json.dumps(body).encode())
 
     def _spend_quota(self, headers):
         draw, now = self.draw, self.collection.now()
