@@ -1,9 +1,9 @@
 """A real PgBouncer on loopback."""
 
 import os
-import socket
 import tempfile
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -32,13 +32,11 @@ def pgbouncer(url, mode, size):
     server, port = urlsplit(url), servers.free_port()
     as_user = ["--user", "nobody"] if os.geteuid() == 0 else []  # it refuses to run as root
 
-    def accepts():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with tempfile.TemporaryDirectory(prefix="refetch-pgbouncer-") as folder:
         Path(folder).chmod(0o755)
         Path(folder, "pool.ini").write_text(INI.format(server=server, port=port, mode=mode, size=size))
         Path(folder, "users.txt").write_text(f'"{server.username}" "{server.password or ""}"\n')
-        with servers.running([servers.require("pgbouncer"), *as_user, "pool.ini"], folder, accepts):
+        with servers.running(
+            [servers.require("pgbouncer"), *as_user, "pool.ini"], folder, partial(servers.listens, port)
+        ):
             yield f"postgresql://{server.username}@127.0.0.1:{port}{server.path}"

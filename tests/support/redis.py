@@ -1,12 +1,12 @@
 """A real Redis on loopback."""
 
-import socket
 import tempfile
 from contextlib import ExitStack
+from functools import partial
 
 import redis
 
-from tests.support.servers import free_port, require, running
+from tests.support.servers import free_port, listens, require, running
 
 
 class RedisServer:
@@ -36,11 +36,7 @@ class RedisServer:
 
     def start(self):
         """With the keys of the last SAVE."""
-        self._running.enter_context(running(self._command, self._folder, self._listens))
+        self._running.enter_context(running(self._command, self._folder, partial(listens, self.port)))
 
     def stop(self):
         self._running.close()
-
-    def _listens(self):
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", self.port)) == 0

@@ -259,6 +259,11 @@ def running(command, folder, is_ready, env=None):
             process.wait()
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def answers(port):
     # Varnish refuses a request without a Host itself, so the probe never reaches a test's back end.
     try:
