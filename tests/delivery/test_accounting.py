@@ -1,9 +1,7 @@
-import json
-from datetime import datetime
-
-import pytest
-
 from refetch import telemetry
+from refetch.core.progress import Attempt
+from refetch.delivery.accounting import account
+from refetch.store import subscriptions
 
 
 def answers_timed():
@@ -23,7 +21,14 @@ async def test_answer_times_count_callbacks_and_no_acknowledgements_of_pulls(lit
     assert answers_timed() == before + 1
 
 
-@pytest.mark.parametrize("value", ["plain", "\ud800", 2**64])
-def test_any_value_makes_a_line_of_the_log(value):
-    line = json.loads(telemetry._json_line(None, "info", {"value": value}).encode())
-    assert (line["value"], datetime.fromisoformat(line["timestamp"]).tzname()) == (value, "UTC")
+async def test_an_answer_counts_in_every_bucket_that_its_time_is_within(lite):
+    def buckets():
+        bounds = "0.25", "0.5", "10.0", "+Inf"
+        return [telemetry.REGISTRY.get_sample_value("refetch_attempt_seconds_bucket", {"le": le}) for le in bounds]
+
+    await lite.start()
+    await lite.subscribe()
+    stored, before = await subscriptions.get(lite.database, "sub"), buckets()
+    for seconds in 0.5, 15:
+        account(stored.subscription, stored.progress, Attempt("key", "source.heartbeat", 0, 0, seconds, 200, None))
+    assert [now - was for now, was in zip(buckets(), before, strict=True)] == [0, 1, 1, 2]

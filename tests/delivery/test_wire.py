@@ -154,6 +154,24 @@ async def test_a_connection_is_used_again_until_it_has_been_idle_too_long(wire, 
     assert len(wire.writers) == 1
 
 
+async def test_a_short_deadline_holds_after_a_long_one_on_the_same_connection(wire):
+    await wire.start()
+    await wire.ask(seconds=1000)
+    wire.answer = b""
+    with pytest.raises(TimeoutError):
+        await wire.ask(seconds=0.01)
+    assert len(wire.writers) == 1
+
+
+async def test_an_earlier_requests_deadline_does_not_cut_a_later_one_short(wire):
+    await wire.start()
+    await wire.ask()
+    await wire.ask(seconds=0.2)
+    wire.answer = b""
+    asyncio.get_running_loop().call_later(0.3, wire.writers[0].write, HELLO)
+    assert (await wire.ask(), len(wire.writers)) == (b"hello", 1)
+
+
 @pytest.mark.parametrize("meanwhile", [lambda writer: writer.write_eof(), lambda writer: writer.write(HELLO)])
 async def test_a_connection_that_ends_or_speaks_while_idle_is_not_used_again(wire, meanwhile):
     await wire.start()
