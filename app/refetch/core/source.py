@@ -1,5 +1,6 @@
 """What is stored about a source, and the rules by which it moves."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -234,3 +235,21 @@ class Source:
 
     def note_recovery(self, reason: str, now: float) -> None:
         self.reading.recovery_reason, self.reading.recovery_at = reason, now
+
+
+class Foothold(NamedTuple):
+    """What a feed's next steps build on. A failover can lose it, and leave the lease as it was."""
+
+    version: int
+    head: int
+    state: Mapping[str, Any]
+
+    @classmethod
+    def of(cls, source: Source) -> "Foothold":
+        return cls(source.version, source.head, source.reading.state)
+
+    def is_in(self, stored: Source) -> bool:
+        """Other writers raise the head, and leave the feed's state alone. That is compared as it is stored."""
+        if stored.version == self.version:
+            return True
+        return stored.head >= self.head and json.dumps(stored.reading.state) == json.dumps(self.state)

@@ -92,7 +92,7 @@ class Importer:
 
     def _can_resume(self, staged: Baseline, source: Source) -> bool:
         same_settings = staged.progress is not None and staged.progress["keep_rows"] == self._config.baseline.keep_rows
-        return same_settings and staged.head >= source.watermark
+        return staged.resumable and same_settings and staged.head >= source.watermark
 
     async def _import(self, source: Source, staged: Baseline | None) -> AsyncGenerator[float]:
         old = await baselines.get(self._database, source.baseline.generation)
@@ -196,7 +196,7 @@ class Importer:
         async with sources.edit(self._database, *self._lease) as (_, source):
             source.baseline.error = text
             source.baseline.refused = self._config.baseline.max_records if isinstance(error, TooLargeError) else None
-        if staged is not None and not (passing and staged.progress):
+        if staged is not None and not (passing and staged.resumable):
             self._stalls, self._discards, self._hurried = 0, self._discards + 1, False
             await baselines.remove(self._database, staged.generation)
 

@@ -12,7 +12,7 @@ from refetch import telemetry
 from refetch.core.backoff import retry_delay
 from refetch.core.changes import Record, Remembered
 from refetch.core.news import is_quiet
-from refetch.core.source import Hold, Source, Step
+from refetch.core.source import Foothold, Hold, Source, Step
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Feed
 from refetch.feeds.upstream import Upstream
@@ -22,7 +22,7 @@ from refetch.loops import wait
 from refetch.store import ingest, sources
 from refetch.store.database import Database
 from refetch.store.polls import Polls
-from refetch.store.sources import Lease
+from refetch.store.sources import Lease, LostCommitError
 
 log = structlog.get_logger()
 
@@ -46,7 +46,7 @@ class Poller:
         self._turn = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the turn
         self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
-        self._remembered: Mapping[str, Remembered] | None = None  # part of what is stored, once that is known
+        self._remembered: Mapping[str, Remembered] | None = None  # part of what was stored with `_source`, if known
         self._pages_ahead = max(2, _READ_AHEAD_RECORDS // self._config.page_size)
         self._listening_fails = False
         self._failures = 0
@@ -59,7 +59,7 @@ class Poller:
     async def run_once(self) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._turn:
-            source = self._unchanged() or await self._read_again()
+            source = self._unchanged() or await self._polls.get(self._lease)
             if source.reading.login not in (None, self._upstream.login):
                 source = await self._change_login()
             if self._gap_wait(source) == 0:
@@ -68,6 +68,8 @@ class Poller:
                         source.raise_gap(source.gap.held, self._clock())
             if self._clock.steady() >= self._due_at or source.reading.poll_requests != self.requests:
                 self.requests, self._due_at = source.reading.poll_requests, -math.inf
+                if self._source is None or source.version != self._source.version:
+                    self._remembered = None  # a database that has stepped back in time has lost it too
                 self._source = source
                 await self._poll(source)
                 source = self._source or source
@@ -89,12 +91,6 @@ class Poller:
         if source is None or source.version != self.watched_version or self._failures or source.reading.waiting_until:
             return None
         return source if self.requests is not None and self._clock.steady() >= self._due_at > -math.inf else None
-
-    async def _read_again(self) -> Source:
-        source = await self._polls.get(self._lease)
-        if self._source is None or source.version != self._source.version:
-            self._remembered = None  # a database that has stepped back in time has lost it too
-        return source
 
     def _gap_wait(self, source: Source) -> float:
         return source.gap.wait(source.gap.held, self._clock()) if source.gap.held else math.inf
@@ -174,10 +170,13 @@ class Poller:
                 source.move_through([step])
             finish(source)
 
+        foothold = Foothold.of(source)
         quiet = source.hold == Hold(source.head) and is_quiet(steps, remembered)
         if not (quiet and await self._polls.save_quietly(self._lease, source, pass_quietly)):
             former_keys = await self._keys.former(source.baseline.generation, steps)
             async with self._polls.edit(self._lease) as (connection, source):
+                if not foothold.is_in(source):
+                    raise LostCommitError
                 recorded = await ingest.record(self._database, connection, source, steps, former_keys, self._clock())
                 finish(source)
         self._source = source

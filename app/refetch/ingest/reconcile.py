@@ -9,7 +9,7 @@ from refetch.ingest.buckets import BUCKETS, CHUNKS, Bucket, StoredBuckets, pack
 from refetch.ingest.spool import Spool
 from refetch.ingest.staging import Staging
 from refetch.loops import Pacer
-from refetch.store import baselines, ingest, outbox, sources
+from refetch.store import ingest, outbox, sources
 from refetch.store.baselines import Baseline
 from refetch.store.database import Database
 from refetch.store.sources import Lease
@@ -71,7 +71,7 @@ class Reconciler:
                 differences += _compare(before, bucket, _told(spool, number))
             last = number == BUCKETS - 1
             if last or sum(len(chunk[2]) for chunk in chunks) >= _COMMIT_BYTES:
-                await baselines.add_chunks(self._database, self._lease, self._staging.baseline, chunks)
+                await self._staging.save(chunks)
                 chunks = []
             while len(differences) >= (1 if last else _BATCH):
                 await self._announce(differences[:_BATCH], lossy)
@@ -113,7 +113,7 @@ class Reconciler:
 
     async def _announce(self, differences: list[Change], lossy: bool) -> None:
         """`deleted` comes in as "not in the snapshot"."""
-        async with sources.edit(self._database, *self._lease) as (connection, source):
+        async with self._staging.write() as (connection, source):
             entries = await outbox.find(self._database, source.name, [one[:2] for one in differences], connection)
             changes = []
             for difference in differences:

@@ -3,6 +3,8 @@
 import asyncio
 import struct
 import zlib
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import IO, Any
 
 import orjson
@@ -13,7 +15,7 @@ from refetch.ingest.spool import Spool
 from refetch.store import baselines
 from refetch.store.baselines import Baseline
 from refetch.store.database import Database
-from refetch.store.sources import Lease
+from refetch.store.sources import Editing, Lease
 
 CHUNK_BYTES = 1024 * 1024
 READ_SO_FAR = "#read"  # the chunks that hold each resumable piece's digests
@@ -39,6 +41,8 @@ class _GzipFile(BaseModel):
 
 class ImportProgress(BaseModel):
     keep_rows: bool
+    commits: int = 0
+    resumable: bool = True
     resume: dict[str, Any] | None = None  # the feed's, within the present reading
     endings: list[Ending] = []  # one for each time that the snapshot has been read through
     pieces: int = 0
@@ -67,14 +71,14 @@ class Staging:
         if piece.resume is not None:
             digests = (READ_SO_FAR, self.progress.pieces, zlib.compress(orjson.dumps(piece.digests), 1))
             self.progress.resume, self.progress.pieces = dict(piece.resume), self.progress.pieces + 1
-            await self._save([digests, *await self._take(piece.file)], resumable=True)
+            await self.save([digests, *await self._take(piece.file)], resumable=True)
         elif len(waiting) >= CHUNK_BYTES:
-            await self._save(await self._take(piece.file))
+            await self.save(await self._take(piece.file))
 
     async def end_reading(self, ending: Ending) -> None:
         resumable = self.progress.resume is not None
         self.progress.resume, self.progress.endings = None, [*self.progress.endings, ending]
-        await self._save([], resumable)
+        await self.save([], resumable)
 
     async def close(self) -> None:
         """From here on a restart reads again, since the digests and the files' ends are being written."""
@@ -82,7 +86,19 @@ class Staging:
         chunks = [chunk for name in names for chunk in await self._take(name, last=True)]
         files = {name: file.lines for name, file in self.progress.files.items()}
         self.baseline = self.baseline._replace(phase="reconciling", files=files)
-        await self._save(chunks)
+        await self.save(chunks)
+
+    async def save(self, chunks: Sequence[tuple[str, int, bytes]], resumable: bool = False) -> None:
+        async with self.write(resumable) as (connection, _):
+            await baselines.add_chunks(connection, self.baseline.generation, chunks)
+
+    @asynccontextmanager
+    async def write(self, resumable: bool = False) -> AsyncIterator[Editing]:
+        """All that the import stores goes through here, so that none of it is lost unnoticed."""
+        self.progress.commits, self.progress.resumable = self.progress.commits + 1, resumable
+        last, self.baseline = self.baseline, self.baseline._replace(progress=self.progress.model_dump())
+        async with baselines.advance(self._database, self._lease, last, self.baseline) as held:
+            yield held
 
     async def _take(self, name: str, last: bool = False) -> list[tuple[str, int, bytes]]:
         data, self._waiting[name] = self._waiting.get(name, bytearray()), bytearray()
@@ -90,7 +106,3 @@ class Staging:
             return []
         file = self.progress.files.setdefault(name, _GzipFile())
         return [(name, *await asyncio.to_thread(file.compress, bytes(data), last))]
-
-    async def _save(self, chunks: list[tuple[str, int, bytes]], resumable: bool = False) -> None:
-        self.baseline = self.baseline._replace(progress=self.progress.model_dump() if resumable else None)
-        await baselines.add_chunks(self._database, self._lease, self.baseline, chunks)

@@ -1,7 +1,8 @@
 """Baseline generations and their compressed contents."""
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
 
 from sqlalchemy import Integer, LargeBinary, bindparam, delete, func, insert, select, true, update
@@ -11,7 +12,7 @@ from refetch.core.errors import ConflictError
 from refetch.core.source import Baselining
 from refetch.store import sources
 from refetch.store.database import Database
-from refetch.store.sources import Lease
+from refetch.store.sources import Editing, Lease, LostCommitError
 from refetch.store.tables import baseline_chunks as chunks
 from refetch.store.tables import baselines
 
@@ -29,11 +30,16 @@ class Baseline(NamedTuple):
     started_at: float
     read_at: float
     files: dict[str, int]  # record counts; empty where only digests are kept
-    progress: dict[str, Any] | None = None  # where the import can go on, if it can
+    progress: dict[str, Any] | None = None  # how far the import has come
+
+    @property
+    def resumable(self) -> bool:
+        return self.progress is not None and self.progress.get("resumable", True)
 
 
 _ALL = select(*(baselines.c[name] for name in Baseline._fields))
 _THIS = baselines.c.generation == bindparam("_generation")
+_STAGED_PROGRESS = select(baselines.c.progress).where(_THIS, baselines.c.state == "staging").with_for_update()
 
 
 async def get(database: Database, generation: str | None) -> Baseline | None:
@@ -64,31 +70,40 @@ async def begin(database: Database, lease: Lease, now: float, resumed: Baseline 
     return baseline
 
 
-async def add_chunks(
-    database: Database, lease: Lease, baseline: Baseline, new: Sequence[tuple[str, int, bytes]]
-) -> None:
-    """Stores (name, number, data) chunks, and the import's progress with them."""
-    async with sources.edit(database, *lease) as (connection, _):
-        if new:
-            rows = [dict(zip(chunks.c.keys(), (baseline.generation, *chunk), strict=True)) for chunk in new]
-            await connection.execute(insert(chunks), rows)
-        progress = {"phase": baseline.phase, "records": baseline.records, "progress": baseline.progress}
-        await _update_staged(connection, baseline, progress)
+@asynccontextmanager
+async def advance(database: Database, lease: Lease, last: Baseline, next: Baseline) -> AsyncIterator[Editing]:
+    """One of an import's transactions. They are counted, since a failover can lose some and keep the lease."""
+    async with sources.edit(database, *lease) as (connection, source):
+        this = {"_generation": last.generation}
+        stored = (await connection.execute(_STAGED_PROGRESS, this)).first()
+        if stored is None:
+            raise ConflictError("the import was discarded, as the source's settings have changed")
+        if _commits(stored.progress) != _commits(last.progress):
+            raise LostCommitError
+        yield connection, source
+        values = {name: getattr(next, name) for name in ("state", "phase", "records", "progress")}
+        await connection.execute(update(baselines).where(_THIS), this | values)
 
 
-async def _update_staged(connection: AsyncConnection, baseline: Baseline, values: dict[str, Any]) -> None:
-    statement = update(baselines).where(_THIS, baselines.c.state == "staging")
-    if not (await connection.execute(statement, {"_generation": baseline.generation, **values})).rowcount:
-        raise ConflictError("the import was discarded, as the source's settings have changed")
+def _commits(progress: dict[str, Any] | None) -> int:
+    return int((progress or {}).get("commits", 0))
+
+
+async def add_chunks(connection: AsyncConnection, generation: str, new: Sequence[tuple[str, int, bytes]]) -> None:
+    """Each is a name, a number and data."""
+    if new:
+        rows = [dict(zip(chunks.c.keys(), (generation, *chunk), strict=True)) for chunk in new]
+        await connection.execute(insert(chunks), rows)
 
 
 async def activate(database: Database, lease: Lease, baseline: Baseline, drift: int | None, pause: float) -> None:
     """Switches generations in one commit."""
-    async with sources.edit(database, *lease) as (connection, source):
+    active, files = baseline._replace(state="active", progress=None), baseline.files
+    async with advance(database, lease, baseline, active) as (connection, source):
         for old, new in ("previous", "retired"), ("active", "previous"):
             older = update(baselines).where(baselines.c.source == source.name, baselines.c.state == old)
             await connection.execute(older.values(state=new))
-        await _update_staged(connection, baseline, {"state": "active", "files": baseline.files})
+        await connection.execute(update(baselines).where(_THIS), {"_generation": active.generation, "files": files})
         requested = source.baseline.requested
         source.baseline = Baselining(baseline.generation, baseline.head, baseline.started_at, drift, pause, requested)
 

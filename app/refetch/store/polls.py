@@ -8,7 +8,6 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Executable, Text, cast, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.changes import Remembered
 from refetch.core.source import Source, Step
@@ -16,7 +15,7 @@ from refetch.loops import cancel
 from refetch.store import ingest, sources, tables
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
-from refetch.store.sources import Lease
+from refetch.store.sources import Editing, Lease
 
 # The columns that a quiet poll may write, besides the feed's state. None of them can unpark a subscription.
 _QUIET = (
@@ -51,7 +50,7 @@ class Polls:
             return await ingest.recall(self._database, lease.source, steps)
 
     @asynccontextmanager
-    async def edit(self, lease: Lease) -> AsyncIterator[tuple[AsyncConnection, Source]]:
+    async def edit(self, lease: Lease) -> AsyncIterator[Editing]:
         async with self._edits, sources.edit(self._database, *lease) as held:
             yield held
 

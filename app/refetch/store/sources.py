@@ -48,6 +48,8 @@ _ONE = _ALL.add_columns(sources.c.fence).where(sources.c.name == bindparam("_nam
 _LOCK = _ONE.with_for_update()
 _SAVE = update(sources).where(sources.c.name == bindparam("_name"))
 
+Editing = tuple[AsyncConnection, Source]
+
 
 class Lease(NamedTuple):
     source: str
@@ -56,6 +58,16 @@ class Lease(NamedTuple):
 
 class LeaseLostError(Exception):
     """Another replica holds the source now, so nothing was written."""
+
+
+class LostCommitError(Exception):
+    """What a worker stored last is no longer there, so nothing that builds on it was written."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "the database no longer has what was last stored, so the work goes on from what it has. "
+            "After a failover that lost commits, run `refetch migrate --restored`"
+        )
 
 
 def to_row(source: Source) -> dict[str, Any]:
@@ -103,9 +115,7 @@ async def lock_free(database: Database, connection: AsyncConnection, names: Coll
 
 
 @asynccontextmanager
-async def edit(
-    database: Database, name: str, fence: int | None = None
-) -> AsyncIterator[tuple[AsyncConnection, Source]]:
+async def edit(database: Database, name: str, fence: int | None = None) -> AsyncIterator[Editing]:
     """A transaction that holds the row and saves it at the end. Workers pass their lease's fence."""
     async with database.write("sources") as connection:
         source = _checked((await connection.execute(_LOCK, {"_name": name})).first(), name, fence)
