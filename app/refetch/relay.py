@@ -22,7 +22,7 @@ from refetch.delivery.streams import Streams
 from refetch.feeds.webhook import InboundWebhook
 from refetch.ingest.crew import Crews
 from refetch.loops import cancel, repeat
-from refetch.store import leases, retention, sources, subscriptions
+from refetch.store import leases, retention, source_definitions, subscriptions
 from refetch.store.database import UNAVAILABLE, Database, starting
 from refetch.store.migrate import open_database
 from refetch.store.progress import ProgressWriter
@@ -97,7 +97,7 @@ class Relay:
 
     async def store_definitions(self, source_names: Iterable[str], subscription_ids: Iterable[str]) -> None:
         declared = self._definitions.declared
-        await sources.define(self.database, [self.config.sources[name] for name in source_names])
+        await source_definitions.define(self.database, [self.config.sources[name] for name in source_names])
         for id in await subscriptions.declared_ids(self.database):
             if id not in declared:
                 await self.control.undeclare(id)

@@ -9,14 +9,12 @@ from typing import Any, NamedTuple
 from sqlalchemy import Executable, bindparam, delete, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.config.source import SourceConfig
 from refetch.core.errors import NotFoundError
 from refetch.core.parking import Present
 from refetch.core.source import Baselining, Freshness, Gap, Hold, Memory, Pruned, Reading, Source
-from refetch.store import dialect, parking
+from refetch.store import parking
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
-from refetch.store.fences import new_fence
 from refetch.store.tables import baselines, new_version, replicas, seen, sources
 
 _OWN = ("name", "identity", "configured", "presentation", "head", "started_seq", "changed_at", "version")
@@ -129,42 +127,6 @@ async def edit(database: Database, name: str, fence: int | None = None) -> Async
         elif source.head > present.head:
             unparked = await parking.unpark_concerned(database, connection, name, present)
     database.note_unparked(unparked)
-
-
-async def define(database: Database, configs: Collection[SourceConfig]) -> None:
-    """Stores a starting replica's definitions. One whose identity has changed starts anew."""
-    stored = await get_all(database)
-    if new := sorted((config for config in configs if config.name not in stored), key=lambda config: config.name):
-        async with database.write("sources") as connection:  # in order, or replicas that start together could deadlock
-            statement = dialect.insert(database.postgres, sources).on_conflict_do_nothing()
-            await connection.execute(statement, [_first_row(config) for config in new])
-        stored = await get_all(database)
-    importing = set((await database.read(select(baselines.c.source).where(baselines.c.state == "staging"))).scalars())
-    for config in configs:
-        source = stored[config.name]
-        same = (source.identity, source.presentation) == (config.identity, config.presentation)
-        leftovers = not config.has_baselines and (source.baseline.error is not None or source.name in importing)
-        if leftovers or not (same and source.configured and source.fresh.interval):
-            await _redefine(database, config)
-
-
-def _first_row(config: SourceConfig) -> dict[str, Any]:
-    source = Source(config.name, config.identity, True, config.presentation, version=new_version())
-    source.fresh.interval = config.poll_seconds
-    return {"name": source.name, "fence": new_fence(), **to_row(source)}
-
-
-async def _redefine(database: Database, config: SourceConfig) -> None:
-    async with edit(database, config.name) as (connection, source):
-        source.configured, source.presentation = True, config.presentation
-        source.fresh.interval = source.fresh.interval or config.poll_seconds
-        if source.identity != config.identity:
-            source.identity = config.identity
-            await start_anew(connection, source)
-            await connection.execute(_SAVE, {"_name": source.name, "owner": None, "fence": new_fence()})
-        if not config.has_baselines:  # no importer will come to clear these
-            source.baseline.error = None
-            await discard_import(connection, source.name)
 
 
 async def start_anew(connection: AsyncConnection, source: Source) -> None:
