@@ -1,10 +1,14 @@
 """Lists, the status and the metrics count a small backlog, and estimate a large one."""
 
+import math
 import random
+import statistics
 
 import pytest
 
-from refetch.core.backlog import EXACT_ROWS, bands
+from refetch.core.backlog import EXACT_ROWS, Backlog, Waiting, bands
+from refetch.core.progress import Position
+from refetch.core.subscription import Filter
 
 
 async def listed(rig):
@@ -65,9 +69,36 @@ async def test_an_estimate_never_says_that_nothing_is_waiting(lite):
     assert await listed(lite) == {"sub": (1, True)}
 
 
+async def test_the_last_exact_count_is_at_the_limit_whoever_is_further_behind(rig):
+    await rig.start()
+    await rig.subscribe("far")
+    await rig.invalidate(*(f"old{number}" for number in range(999)))
+    await rig.subscribe("over")
+    await rig.invalidate("one more")
+    await rig.subscribe("at")
+    await rig.invalidate(*map(str, [*range(EXACT_ROWS), *[7] * 5000]))
+    assert await listed(rig) == {
+        "at": (EXACT_ROWS, False),
+        "over": (EXACT_ROWS + 1, True),
+        "far": (EXACT_ROWS + 1000, True),
+    }
+
+
 def test_bands_cover_any_backlog_with_a_small_sample():
-    found = list(bands(7, 10**9))
-    assert [band.high for band in found] == [10**9, *(band.low for band in found[:-1])]
-    assert found[-1].low == 7
-    assert all(band.low < seq <= band.high for band in found for seq in band.sample)
-    assert sum(len(band.sample) for band in found) < 3000
+    newest = range(10**9, 10**9 + 3 * EXACT_ROWS + 1, 3)
+    first, *older = bands(7, newest)
+    assert first.numbers == [*newest[1:]]
+    assert [band.numbers[-1] for band in older] == [10**9, *(band.numbers[0] - 1 for band in older[:-1])]
+    assert older[-1].numbers[0] == 8
+    assert all(seq in band.numbers for band in (first, *older) for seq in band.sample)
+    assert sum(len(band.sample) for band in (first, *older)) < 3000
+
+
+@pytest.mark.parametrize("size", [EXACT_ROWS + 1, 4000, 30_000, 200_000])
+def test_estimates_for_a_filter_that_passes_half_are_off_by_a_twentieth_on_average(size):
+    found = list(bands(0, range(size - EXACT_ROWS, size + 1)))
+    draw, half, errors = random.Random(1), Filter(frozenset("x"), None, None), []
+    for _ in range(100):
+        samples = [(band, [Waiting(n, n, draw.choice("xy"), "", None, None) for n in band.sample]) for band in found]
+        errors.append(abs(Backlog(math.inf, (), samples).pending(Position(), half).resources / (size / 2) - 1))
+    assert statistics.mean(errors) < 0.05

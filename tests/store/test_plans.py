@@ -26,7 +26,7 @@ HOT = {
     r"FROM attempts.*attempts.at < ": ("INDEX attempts_at (at<?)", "attempts_at"),
     r"FROM outbox.*ORDER BY outbox.seq DESC": ("INDEX outbox_seq (source=? AND seq>?)", "outbox_seq"),
     r"outbox.seq = given.seq": ("INDEX outbox_seq (source=? AND seq=?)", "(seq = given.seq)"),
-    r"outbox.first_seq = given.first_seq": ("PRIMARY KEY (source=? AND first_seq=?)", "(first_seq = given.first_seq)"),
+    r"^SELECT.*former_key.*given.seq": ("PRIMARY KEY (source=? AND first_seq=?)", "(seq = given.seq)"),
     r"interests.value = ": ("interests USING PRIMARY KEY (field=? AND value=? AND source=? AND type=?)", "outbox_seq"),
     r"GROUP BY progress.owner": ("INDEX progress_parked (parked_until=?)", "progress_parked"),
     r"parked_members": ("INDEX subscriptions_declared (declared=?)", "parked_counts_pkey"),

@@ -1,5 +1,6 @@
 """Where subscriptions stand, and how many resources each has yet to acknowledge."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -46,11 +47,11 @@ async def count_pending(relay: Relay, found: Sequence[Stored], sources: Mapping[
 
 async def estimate_pending(relay: Relay, found: Sequence[Stored], sources: Mapping[str, Source]) -> dict[str, Pending]:
     """Exact for small backlogs. Each source is read once, for all of them."""
-    lowest: dict[str, int] = {}
+    positions = defaultdict[str, set[int]](set)
     for stored in found:
         for source, position in _behind(stored, sources):
-            lowest[source.name] = min(position.seq, lowest.get(source.name, position.seq))
-    backlogs = {name: await outbox.backlog(relay.database, name, seq) for name, seq in lowest.items()}
+            positions[source.name].add(position.seq)
+    backlogs = {name: await outbox.backlog(relay.database, sources[name], seqs) for name, seqs in positions.items()}
 
     def estimate(stored: Stored) -> Pending:
         filter = stored.subscription.shape.filter

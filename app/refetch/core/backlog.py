@@ -1,10 +1,13 @@
 """Counting what subscriptions have yet to be told of, at a cost that doesn't grow with the count.
 
-The newest rows are counted one by one. Older sequence numbers are cut into bands, each twice as wide as the one
-before, since the older a number is, the likelier its row has changed again and left it. Each band is sampled.
+A short backlog is counted row by row. A long one is cut into bands, and each is sampled. The first band is the newest
+rows. Each of the others is twice as wide as the last, since the older a number is, the likelier its row has changed
+again and left it.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from random import Random
 from typing import NamedTuple
 
@@ -12,7 +15,8 @@ from refetch.core.progress import Position
 from refetch.core.subscription import Filter
 
 EXACT_ROWS = 2000
-_SAMPLE = 128
+# Just over the limit, the first band is all of a backlog. Its larger sample makes that estimate as good as any other.
+_FIRST_SAMPLE, _SAMPLE = 384, 128
 
 
 class Pending(NamedTuple):
@@ -32,43 +36,60 @@ class Waiting(NamedTuple):
 
 
 class Band(NamedTuple):
-    """The sequence numbers in `(low, high]`, and those of them that are looked at."""
+    """Sequence numbers in rising order, and those of them that are looked at."""
 
-    low: int
-    high: int
+    numbers: Sequence[int]
     sample: list[int]
 
 
-def bands(low: int, high: int) -> Iterator[Band]:
-    width, random = EXACT_ROWS // 2, Random(0)  # seeded, so that a backlog which stands still keeps its count
-    while high > low:
-        numbers = range(max(low, high - width) + 1, high + 1)
-        yield Band(numbers.start - 1, high, random.sample(numbers, min(_SAMPLE, len(numbers))))
-        high, width = numbers.start - 1, 2 * width
+def bands(low: int, newest: Sequence[int]) -> Iterator[Band]:
+    """All that lies above `low`, given the numbers of the newest rows, with one more than are counted."""
+    high, *numbers = sorted(newest)
+    width, random = EXACT_ROWS, Random(0)  # seeded, so that a backlog which stands still keeps its count
+    yield Band(numbers, random.sample(numbers, _FIRST_SAMPLE))
+    while older := range(max(low, high - width) + 1, high + 1):
+        yield Band(older, random.sample(older, min(_SAMPLE, len(older))))
+        high, width = older.start - 1, 2 * width
 
 
 class Backlog:
-    """One source's rows, for every position down to the one that they were read for."""
+    """One source's rows, for the positions that they were read for. `rows` are all of those above `exact_from`."""
 
-    def __init__(self, newest: Sequence[Waiting], older: Sequence[tuple[Band, Sequence[Waiting]]] = ()) -> None:
-        self._newest, self._older = newest, older
+    def __init__(
+        self, exact_from: float, rows: Iterable[Waiting], samples: Iterable[tuple[Band, Iterable[Waiting]]] = ()
+    ) -> None:
+        self._exact_from, self._rows = exact_from, _Rows(rows)
+        self._samples = [(band, _Rows(found)) for band, found in samples]
         self._counted: dict[object, Pending] = {}
 
     def pending(self, position: Position, filter: Filter) -> Pending:
         if (key := (position.seq, position.sweep, filter)) not in self._counted:
-            total, estimated = float(_count(self._newest, position.seq, position, filter)), False
-            for band, rows in self._older:
-                if band.high > position.seq:
-                    width = band.high - max(band.low, position.seq)
-                    total, estimated = total + _count(rows, 0, position, filter) * width / len(band.sample), True
-            # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
-            self._counted[key] = Pending(max(round(total), int(estimated)), estimated)
+            if position.seq >= self._exact_from:
+                self._counted[key] = Pending(self._rows.count(position.seq, position, filter))
+            else:
+                # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
+                self._counted[key] = Pending(max(round(self._estimate(position, filter)), 1), estimated=True)
         return self._counted[key]
 
+    def _estimate(self, position: Position, filter: Filter) -> float:
+        return sum(
+            found.count(0, position, filter) * width / len(band.sample)
+            for band, found in self._samples
+            if (width := len(band.numbers) - bisect_right(band.numbers, position.seq))
+        )
 
-def _count(rows: Sequence[Waiting], above: int, position: Position, filter: Filter) -> int:
-    walked, head = (position.sweep.after, position.sweep.head) if position.sweep else (0, 0)
-    return sum(
-        seq > above and (first_seq > walked or seq > head) and filter.passes(type, id, key, former_key)
-        for seq, first_seq, type, id, key, former_key in rows
-    )
+
+class _Rows:
+    """A filter is tried on a row only once, however many positions it is counted from."""
+
+    def __init__(self, rows: Iterable[Waiting]) -> None:
+        self._newest_first = sorted(rows, reverse=True)
+        self._passed: dict[Filter, list[bool]] = {}
+
+    def count(self, above: int, position: Position, filter: Filter) -> int:
+        rows = self._newest_first[: bisect_left(self._newest_first, -above, key=lambda row: -row.seq)]
+        passed = self._passed.setdefault(filter, [])
+        passed += [filter.passes(type, id, key, former) for _, _, type, id, key, former in rows[len(passed) :]]
+        if (sweep := position.sweep) is None or not sweep.after:
+            return passed[: len(rows)].count(True)
+        return sum(row.first_seq > sweep.after or row.seq > sweep.head for row in compress(rows, passed))

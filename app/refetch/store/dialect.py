@@ -14,6 +14,7 @@ from sqlalchemy import (
     Double,
     Executable,
     FromClause,
+    Select,
     Table,
     Text,
     and_,
@@ -24,6 +25,7 @@ from sqlalchemy import (
     select,
     text,
     true,
+    tuple_,
 )
 from sqlalchemy.dialects import postgresql, sqlite
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -65,7 +67,7 @@ class Bulk:
         types: dict[str, TypeEngine[Any]] = {name: table.c[name].type for name in names}
         return cls(postgres, **types, **more)
 
-    def lookup(self, columns: Sequence[Column[Any]], *keys: Column[Any]) -> Executable:
+    def lookup(self, columns: Sequence[Column[Any]], *keys: Column[Any]) -> Select[*tuple[Any, ...]]:
         """Finds each row in the source `_source`, by a unique key. A plain join may be planned as a scan."""
         table = keys[0].table
         matches = [key == value for key, value in zip(keys, self.rows.c, strict=True)]
@@ -76,6 +78,14 @@ class Bulk:
         # An outer join fixes the order of the loops. `IS NOT NULL` would turn it back into a plain one.
         found_one = func.typeof(table.c.source) == literal_column("'text'")
         return select(*columns).select_from(self.rows.outerjoin(table, and_(*matches))).where(found_one)
+
+    def lookup_by_index(self, columns: Sequence[Column[Any]], key: Column[Any]) -> Executable:
+        """The same, by an index that is not marked unique. SQLite would only use it for the columns that it holds."""
+        if self._postgres:
+            return self.lookup(columns, key)
+        place = [column for column in key.table.primary_key if column.name != "source"]
+        places = self.lookup(place, key).correlate(None)
+        return select(*columns).where(key.table.c.source == bindparam("_source"), tuple_(*place).in_(places))
 
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:

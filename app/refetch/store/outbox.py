@@ -1,13 +1,14 @@
 """Reading the outbox."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Collection, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
 from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, literal_column, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from refetch.core.backlog import EXACT_ROWS, Backlog, Waiting, bands
+from refetch.core.backlog import EXACT_ROWS, Backlog, Band, Waiting, bands
 from refetch.core.messages import Row
 from refetch.core.progress import Position
 from refetch.core.source import Source
@@ -87,35 +88,36 @@ async def count_pending(database: Database, source: Source, position: Position, 
     return int((await database.read(query)).scalar_one())
 
 
-_NEWEST = select(*_c[Waiting._fields]).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc())
+_ABOVE = select(*_c[Waiting._fields]).where(_IN_SOURCE, _c.seq > bindparam("_after")).order_by(_c.seq.desc())
+_NEWEST = _ABOVE.with_only_columns(_c.seq).limit(EXACT_ROWS + 1)
 
 
-async def backlog(database: Database, source: str, after: int) -> Backlog:
-    """Enough of the rows above a sequence number to count them, or to estimate a large number."""
-    rows = await database.read(_NEWEST.limit(EXACT_ROWS + 1), {"_source": source, "_after": after})
-    newest = [Waiting(*row) for row in rows]
-    if len(newest) <= EXACT_ROWS:
-        return Backlog(newest)
-    older = list(bands(after, newest.pop().seq))
-    # In two steps: asked for whole rows by `seq`, SQLite would rather scan the source for each.
-    places = await _look_up(database, source, ("first_seq",), "seq", [(seq,) for band in older for seq in band.sample])
-    found = {row[0]: Waiting(*row) for row in await _look_up(database, source, Waiting._fields, "first_seq", places)}
-    return Backlog(newest, [(band, [found[seq] for seq in band.sample if seq in found]) for band in older])
+async def backlog(database: Database, source: Source, positions: Collection[int]) -> Backlog:
+    """Enough rows to count what is above each of these positions, or to estimate a large number."""
+    params, samples = {"_source": source.name, "_after": min(positions)}, []
+    if source.head - min(positions) > EXACT_ROWS:
+        newest = (await database.read(_NEWEST, params)).scalars().all()
+        if len(newest) > EXACT_ROWS:
+            samples = await _sample(database, source.name, list(bands(min(positions), newest)))
+            positions = [seq for seq in positions if seq >= newest[-1]]
+    if not positions:
+        return Backlog(math.inf, (), samples)
+    rows = await database.read(_ABOVE, params | {"_after": min(positions)})
+    return Backlog(min(positions), map(Waiting._make, rows.all()), samples)
 
 
-async def _look_up(
-    database: Database, source: str, columns: tuple[str, ...], key: str, values: list[tuple[Any, ...]]
-) -> list[tuple[Any, ...]]:
-    if not values:
-        return []
-    bulk, statement = _by_key(database.postgres, columns, key)
-    return list(map(tuple, await database.read(statement, {"_source": source, **bulk.params(values)})))
+async def _sample(database: Database, source: str, bands: Sequence[Band]) -> list[tuple[Band, list[Waiting]]]:
+    bulk, statement = _at_seq(database.postgres)
+    numbers = bulk.params(sorted((seq,) for band in bands for seq in band.sample))
+    rows = await database.read(statement, {"_source": source, **numbers})
+    found = {row[0]: Waiting._make(row) for row in rows.all()}
+    return [(band, [found[seq] for seq in band.sample if seq in found]) for band in bands]
 
 
 @cache
-def _by_key(postgres: bool, columns: tuple[str, ...], key: str) -> tuple[Bulk, Executable]:
-    bulk = Bulk.of(postgres, outbox, key)
-    return bulk, bulk.lookup([_c[name] for name in columns], _c[key])
+def _at_seq(postgres: bool) -> tuple[Bulk, Executable]:
+    bulk = Bulk.of(postgres, outbox, "seq")
+    return bulk, bulk.lookup_by_index([_c[name] for name in Waiting._fields], _c.seq)
 
 
 async def find(
