@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from functools import cache
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import JSON, Executable, Text, cast, update
@@ -22,6 +23,8 @@ _QUIET = (
     *("fresh_seq", "fresh_as_of", "prior_seq", "prior_fresh_as_of", "fresh_interval"),
     *("round", "round_used", "floor", "login", "requests", "waited", "waiting_until", "polls_answered"),
 )
+_quiet_values = attrgetter(*(sources.FIELDS[name] for name in _QUIET))
+_other_values = attrgetter(*(field for name, field in sources.FIELDS.items() if name not in ("feed", *_QUIET)))
 # Fewer than there are connections, so that no heartbeat, callback or API request queues behind every source.
 _MOST_READS, _MOST_EDITS = 2, 3
 
@@ -59,12 +62,11 @@ class Polls:
 
         False if the row has been written since, or if the change needs an `edit`. Then `source` is of no more use.
         """
-        before = sources.to_row(source)
+        before = _other_values(source)
         change(source)
-        after = sources.to_row(source)
-        values = (json.dumps(after["feed"]), *map(after.get, _QUIET))
-        if after != before | {name: after[name] for name in ("feed", *_QUIET)}:
+        if _other_values(source) != before:
             return False
+        values = (json.dumps(source.reading.state), *_quiet_values(source))
         save = _Save(lease, source.version, values, asyncio.get_running_loop().create_future())
         self._waiting.append(save)
         if self._flusher is None or self._flusher.done():

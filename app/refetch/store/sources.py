@@ -2,8 +2,10 @@
 
 from collections.abc import AsyncIterator, Collection, Iterable
 from contextlib import asynccontextmanager
+from dataclasses import fields
 from functools import cache
 from itertools import islice
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from sqlalchemy import Executable, bindparam, delete, select, update
@@ -40,8 +42,14 @@ _PARTS: dict[str, tuple[type, tuple[str, ...]]] = {
         ),
     ),
 }
-_COLUMNS = [*_OWN, *(column for _, columns in _PARTS.values() for column in columns)]
-_ALL = select(*(sources.c[name] for name in _COLUMNS)).order_by(sources.c.name)
+# Where in a `Source` each column is.
+FIELDS = {name: name for name in _OWN} | {
+    column: f"{name}.{field.name}"
+    for name, (part, columns) in _PARTS.items()
+    for column, field in zip(columns, fields(part), strict=True)
+}
+_values = attrgetter(*FIELDS.values())
+_ALL = select(*(sources.c[name] for name in FIELDS)).order_by(sources.c.name)
 _ONE = _ALL.add_columns(sources.c.fence).where(sources.c.name == bindparam("_name"))
 _LOCK = _ONE.with_for_update()
 _SAVE = update(sources).where(sources.c.name == bindparam("_name"))
@@ -69,9 +77,8 @@ class LostCommitError(Exception):
 
 
 def to_row(source: Source) -> dict[str, Any]:
-    parts = (getattr(source, name) for name in _PARTS)
-    values = [*(getattr(source, name) for name in _OWN), *(getattr(p, name) for p in parts for name in p.__slots__)]
-    return dict(zip(_COLUMNS[1:], values[1:], strict=True))
+    """All but its name."""
+    return dict(islice(zip(FIELDS, _values(source), strict=True), 1, None))
 
 
 def _source(row: Iterable[Any]) -> Source:
