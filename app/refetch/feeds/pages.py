@@ -1,6 +1,7 @@
 """One page of a feed: asking for it, its records, and the way to the next."""
 
 import json
+from functools import lru_cache
 from typing import Any
 
 from refetch.config.source import SourceConfig
@@ -37,6 +38,7 @@ class Pages:
     def __init__(self, config: SourceConfig, upstream: Upstream) -> None:
         self._config, self._upstream = config, upstream
         self._paging_works = False
+        self._build_again = lru_cache(1)(self._build)  # a quiet feed is asked the same on every poll
 
     @property
     def setting(self) -> str:
@@ -51,6 +53,9 @@ class Pages:
 
     def request(self, query: Query, cursor: str | None = None, limit: int | None = None) -> Request:
         """`query` names each value by its `*_param`. One that has a placeholder goes there instead."""
+        return self._build_again(tuple(query), cursor, limit)
+
+    def _build(self, query: Query, cursor: str | None, limit: int | None) -> Request:
         config, is_link = self._config, cursor is not None and self._is_link(cursor)
         pairs = dict(query)
         if cursor is not None and not is_link:

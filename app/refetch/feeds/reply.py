@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import httpx
@@ -39,8 +40,7 @@ class Reply:
 
     @property
     def date(self) -> float | None:
-        moment = http_date(self.response.headers.get("date", ""))
-        return moment.timestamp() if moment else None
+        return _seconds(self.response.headers.get("date", ""))
 
     def matches(self, rules: Sequence[Rule]) -> bool:
         status, headers = self.response.status_code, self.response.headers
@@ -50,6 +50,22 @@ class Reply:
         if self.error is not None:
             raise self.error
         return self.json
+
+
+def encoding_of(response: httpx.Response) -> str:
+    return _encoding(response.headers.get("content-type", ""))
+
+
+# Replies mostly repeat these two headers, which are slow to parse.
+@lru_cache(64)
+def _encoding(content_type: str) -> str:
+    return httpx.Response(200, headers={b"Content-Type": content_type.encode()}).encoding or "utf-8"
+
+
+@lru_cache(64)
+def _seconds(date: str) -> float | None:
+    moment = http_date(date)
+    return moment.timestamp() if moment else None
 
 
 def judge(
