@@ -17,7 +17,7 @@ from refetch.config.login import OAuth
 from refetch.core.backoff import parse_retry_after
 from refetch.feeds.credentials import Credentials
 from refetch.feeds.errors import FeedError
-from refetch.feeds.login_files import read_key
+from refetch.feeds.signing_keys import read_key
 
 Exchange = Callable[[httpx.Request], Awaitable[tuple[httpx.Response, bytes]]]
 

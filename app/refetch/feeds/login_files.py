@@ -1,28 +1,10 @@
 """Tokens and private keys that others replace while the relay runs, and that are therefore read at each use."""
 
-import base64
-import json
 from pathlib import Path
-from typing import NamedTuple
 
-from cryptography import x509
-from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import hashes
-from joserfc.errors import JoseError
-from joserfc.jwk import ECKey, RSAKey
-from joserfc.jws import serialize_compact
-
-from refetch.config.login import OAuth
-from refetch.feeds.credentials import Credentials
 from refetch.feeds.errors import FeedError
 
 _MAX_BYTES = 64 * 1024
-
-
-class SigningKey(NamedTuple):
-    private: RSAKey | ECKey
-    header: dict[str, str]  # of a JWT
-    issuer: str | None  # a service account's name
 
 
 def read_file(name: str, setting: str) -> str:
@@ -36,42 +18,3 @@ def read_file(name: str, setting: str) -> str:
     if not content.strip() or len(content) > _MAX_BYTES:
         raise FeedError(f"{setting}: {name} is empty, or larger than the limit of 64 KiB", transient=True)
     return content.decode("utf-8-sig", errors="replace").strip()
-
-
-def read_key(oauth: OAuth, credentials: Credentials) -> SigningKey:
-    kind = "service_account" if oauth.has_service_account else "private_key"
-    if variable := getattr(oauth, f"{kind}_env"):
-        setting = f"oauth.{kind}_env"
-        pem = credentials.look_up(variable, setting)
-    else:
-        setting = f"oauth.{kind}_file"
-        pem = read_file(getattr(oauth, f"{kind}_file"), setting)
-    issuer, key_id = None, oauth.key_id
-    if oauth.has_service_account:
-        try:
-            account = json.loads(pem, strict=False)  # a .env turns each \n between double quotes into a line break
-            pem, issuer = str(account["private_key"]), str(account["client_email"])
-            key_id = key_id or account.get("private_key_id")
-        except (ValueError, LookupError, TypeError):
-            raise FeedError(f"{setting}: must hold JSON with `client_email` and `private_key`") from None
-    header = {"alg": oauth.algorithm, **({"kid": str(key_id)} if key_id else {})}
-    try:
-        private = (ECKey if oauth.algorithm.startswith("ES") else RSAKey).import_key(pem.replace("\\n", "\n"))
-        serialize_compact(header, b"", private, [oauth.algorithm])  # a public key, or another curve's, fails here
-    except (ValueError, TypeError, JoseError, UnsupportedAlgorithm):
-        wanted = f"a PEM private key with no password, of the type that `algorithm` ({oauth.algorithm}) needs"
-        raise FeedError(f"{setting}: must hold {wanted}") from None
-    return SigningKey(private, header | _thumbprints(oauth.certificate_file), issuer)
-
-
-def _thumbprints(certificate_file: str | None) -> dict[str, str]:
-    if certificate_file is None:
-        return {}
-    try:
-        certificate = x509.load_pem_x509_certificate(read_file(certificate_file, "oauth.certificate_file").encode())
-    except ValueError:
-        raise FeedError("oauth.certificate_file: must hold a PEM certificate") from None
-    return {
-        name: base64.urlsafe_b64encode(certificate.fingerprint(hash)).decode().rstrip("=")
-        for name, hash in (("x5t", hashes.SHA1()), ("x5t#S256", hashes.SHA256()))
-    }

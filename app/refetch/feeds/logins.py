@@ -3,6 +3,7 @@
 import asyncio
 import math
 from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING
 
 from refetch.clock import Clock
 from refetch.config.source import SourceConfig
@@ -10,9 +11,11 @@ from refetch.core.errors import SetupError
 from refetch.core.fields import check_header_value
 from refetch.feeds.credentials import Credentials
 from refetch.feeds.errors import FeedError
-from refetch.feeds.grants import Exchange, TokenEndpoint
 from refetch.feeds.login_files import read_file
 from refetch.feeds.refresh import RefreshToken, Vault
+
+if TYPE_CHECKING:
+    from refetch.feeds.grants import Exchange, TokenEndpoint
 
 
 class Login(ABC):
@@ -43,7 +46,7 @@ class _TokenFile(Login):
 
 
 class _OAuth(Login):
-    def __init__(self, endpoint: TokenEndpoint, refresh: RefreshToken | None, clock: Clock) -> None:
+    def __init__(self, endpoint: "TokenEndpoint", refresh: RefreshToken | None, clock: Clock) -> None:
         self._endpoint, self._refresh, self._clock = endpoint, refresh, clock
         self.account = (*endpoint.account, refresh.id) if refresh else endpoint.account
         self._token, self._until = "", -math.inf
@@ -81,10 +84,12 @@ class _OAuth(Login):
         self._token, self._until = token, asked_at + seconds
 
 
-def open_login(config: SourceConfig, credentials: Credentials, exchange: Exchange, clock: Clock) -> Login | None:
+def open_login(config: SourceConfig, credentials: Credentials, exchange: "Exchange", clock: Clock) -> Login | None:
     try:
         if config.oauth is None:
             return _TokenFile(config.bearer_token_file) if config.bearer_token_file else None
+        from refetch.feeds.grants import TokenEndpoint  # its libraries take megabytes, and most relays have no OAuth
+
         endpoint = TokenEndpoint(config.oauth, credentials, exchange, clock)
     except FeedError as error:
         raise SetupError(f"{credentials.place}.{error}") from None

@@ -2,7 +2,7 @@
 
 import hmac
 import json
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import structlog
 
@@ -12,7 +12,9 @@ from refetch.core.changes import digest
 from refetch.core.keyring import Keyring
 from refetch.feeds.credentials import Credentials
 from refetch.feeds.errors import FeedError, ThrottledError
-from refetch.feeds.grants import TokenEndpoint
+
+if TYPE_CHECKING:
+    from refetch.feeds.grants import TokenEndpoint
 
 log = structlog.get_logger()
 
@@ -31,7 +33,7 @@ class RefreshToken:
     It is encrypted with that token too, which the database never holds. So it is safe with no encryption key.
     """
 
-    def __init__(self, oauth: OAuth, credentials: Credentials, endpoint: TokenEndpoint, clock: Clock) -> None:
+    def __init__(self, oauth: OAuth, credentials: Credentials, endpoint: "TokenEndpoint", clock: Clock) -> None:
         assert oauth.refresh_token_env is not None
         self._reusable, self._credentials = oauth.refresh_token_reusable, credentials
         self._endpoint, self._clock = endpoint, clock

@@ -1,23 +1,35 @@
 """The ways of delivering, one to a file. Nothing outside this package looks at a target's name."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 from refetch.core.subscription import Spec, TargetName
 from refetch.targets.pull import Pull
-from refetch.targets.redis import Redis
 from refetch.targets.stream import Stream
 from refetch.targets.surrogate_keys import SurrogateKeys
 from refetch.targets.target import Target
 from refetch.targets.webhook import Webhook
 
-_TARGETS: Mapping[TargetName, Target] = {
-    "webhook": Webhook(),
-    "pull": Pull(),
-    "stream": Stream(),
-    "surrogate-keys": SurrogateKeys(),
-    "redis": Redis(),
+
+def _redis() -> Target:
+    from refetch.targets.redis import Redis  # its library takes megabytes, and most relays have no Redis
+
+    return Redis()
+
+
+_TARGETS: Mapping[TargetName, Callable[[], Target]] = {
+    "webhook": Webhook,
+    "pull": Pull,
+    "stream": Stream,
+    "surrogate-keys": SurrogateKeys,
+    "redis": _redis,
 }
 
 
 def target_of(spec: Spec) -> Target:
-    return _TARGETS[spec.target]
+    return _named(spec.target)
+
+
+@cache
+def _named(name: TargetName) -> Target:
+    return _TARGETS[name]()
