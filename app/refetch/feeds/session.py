@@ -35,9 +35,10 @@ class Session:
 
         self._credentials, self._cookies = credentials, httpx.Cookies()
         self._transport = transport_to(config.endpoint)
-        self._login_client = config.oauth and httpx.AsyncClient(
-            transport=transport_to(config.oauth.token_url), cookies=self._cookies.jar, timeout=None
-        )
+        self._login_client: httpx.AsyncClient | None = None
+        if config.oauth is not None:
+            to_login = transport_to(config.oauth.token_url)
+            self._login_client = httpx.AsyncClient(transport=to_login, cookies=self._cookies.jar, timeout=None)
         self._build_again = lru_cache(1)(_build)  # a quiet feed is asked the same on every poll
 
     async def send(self, request: Request) -> httpx.Response:
