@@ -11,7 +11,7 @@ from itertools import compress
 from random import Random
 from typing import NamedTuple
 
-from refetch.core.progress import Position
+from refetch.core.progress import Position, Sweep
 from refetch.core.subscription import Filter
 
 EXACT_ROWS = 2000
@@ -63,20 +63,21 @@ class Backlog:
         self._counted: dict[object, Pending] = {}
 
     def pending(self, position: Position, filter: Filter) -> Pending:
-        if (key := (position.seq, position.sweep, filter)) not in self._counted:
-            if position.seq >= self._exact_from:
-                self._counted[key] = Pending(self._rows.count(position.seq, position, filter))
-            else:
-                # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
-                self._counted[key] = Pending(max(round(self._estimate(position, filter)), 1), estimated=True)
+        sweep = position.sweep if position.sweep and position.sweep.after else None  # one that has taken rows away
+        if (key := (position.seq, sweep, filter)) not in self._counted:
+            self._counted[key] = self._count(*key)
         return self._counted[key]
 
-    def _estimate(self, position: Position, filter: Filter) -> float:
-        return sum(
-            found.count(0, position, filter) * width / len(band.sample)
+    def _count(self, seq: int, sweep: Sweep | None, filter: Filter) -> Pending:
+        if seq >= self._exact_from:
+            return Pending(self._rows.count(seq, sweep, filter))
+        estimate = sum(
+            found.count(0, sweep, filter) * width / len(band.sample)
             for band, found in self._samples
-            if (width := len(band.numbers) - bisect_right(band.numbers, position.seq))
+            if (width := len(band.numbers) - bisect_right(band.numbers, seq))
         )
+        # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
+        return Pending(max(round(estimate), 1), estimated=True)
 
 
 class _Rows:
@@ -86,10 +87,10 @@ class _Rows:
         self._newest_first = sorted(rows, reverse=True)
         self._passed: dict[Filter, list[bool]] = {}
 
-    def count(self, above: int, position: Position, filter: Filter) -> int:
+    def count(self, above: int, sweep: Sweep | None, filter: Filter) -> int:
         rows = self._newest_first[: bisect_left(self._newest_first, -above, key=lambda row: -row.seq)]
         passed = self._passed.setdefault(filter, [])
         passed += [filter.passes(type, id, key, former) for _, _, type, id, key, former in rows[len(passed) :]]
-        if (sweep := position.sweep) is None or not sweep.after:
+        if sweep is None:
             return passed[: len(rows)].count(True)
         return sum(row.first_seq > sweep.after or row.seq > sweep.head for row in compress(rows, passed))
