@@ -38,7 +38,7 @@ async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
     rig.listing.put("shown on every poll of the overlap")
     await rig.start(sources=many(20))
     await poll_when_due(rig)
-    rig.relay.crews._polls.gathering_seconds = 0.3
+    rig.relay.crews._polls.quiet.gathering_seconds = 0.3
     sent = statements(rig)
     await poll_when_due(rig)
     assert sum(sql.startswith("UPDATE") for sql in sent) <= 2

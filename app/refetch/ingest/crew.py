@@ -88,7 +88,7 @@ class Crews:
                 if name in self._watch.sources:
                     crew.resume_wait(self._watch.sources[name])
         if self.running:
-            self._polls.gathering_seconds = min(_GATHERING_SECONDS * len(self.held), _LONGEST_GATHERING)
+            self._polls.quiet.gathering_seconds = min(_GATHERING_SECONDS * len(self.held), _LONGEST_GATHERING)
             for place, crew in enumerate([crew for crew in self.held.values() if not crew.tasks]):
                 crew.start(place * _STAGGER_SECONDS % crew.upstream.config.poll_seconds)
 

@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import islice
 from typing import Generic, TypeVar
 
+from refetch.loops import cancel
+
 Write = TypeVar("Write")
 Outcome = TypeVar("Outcome")
 
@@ -38,7 +40,7 @@ class GroupCommit(Generic[Write, Outcome]):
     async def close(self) -> None:
         if self._flusher is not None:
             await asyncio.wait([self._flusher], timeout=1)
-            self._flusher.cancel()
+            await cancel(self._flusher)
             _fail((done for _, done in self._waiting.values()), ConnectionError(_STOPPING))
             self._waiting.clear()
 

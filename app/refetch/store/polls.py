@@ -12,10 +12,10 @@ from sqlalchemy import JSON, Executable, Text, cast, update
 
 from refetch.core.changes import Remembered
 from refetch.core.source import Source, Step
-from refetch.loops import cancel
 from refetch.store import ingest, sources, tables
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
+from refetch.store.groups import GroupCommit
 from refetch.store.sources import Editing, Lease
 
 # The columns that a quiet poll may write, besides the feed's state. None of them can unpark a subscription.
@@ -33,16 +33,13 @@ class _Save(NamedTuple):
     lease: Lease
     version: int  # that the row must still have
     values: tuple[Any, ...]
-    done: asyncio.Future[int | None]  # the new version
 
 
 class Polls:
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.gathering_seconds = 0.0  # how long a quiet poll waits for others to share its commit
+        self.quiet = GroupCommit(self._commit)
         self._reads, self._edits = asyncio.Semaphore(_MOST_READS), asyncio.Semaphore(_MOST_EDITS)
-        self._waiting: list[_Save] = []
-        self._flusher: asyncio.Task[None] | None = None
 
     async def get(self, lease: Lease) -> Source:
         async with self._reads:
@@ -64,39 +61,19 @@ class Polls:
         """
         before = _other_values(source)
         change(source)
-        if _other_values(source) != before:
+        if _other_values(source) != before or lease.source in self.quiet:
             return False
         values = (json.dumps(source.reading.state), *_quiet_values(source))
-        save = _Save(lease, source.version, values, asyncio.get_running_loop().create_future())
-        self._waiting.append(save)
-        if self._flusher is None or self._flusher.done():
-            self._flusher = asyncio.create_task(self._flush())
-        if (version := await save.done) is None:
+        if (version := await self.quiet.add(lease.source, _Save(lease, source.version, values))) is None:
             return False
         source.version = version
         return True
 
     async def close(self) -> None:
-        """After the pollers have stopped. A quiet poll that is lost only leaves its source looking older."""
-        if self._flusher is not None:
-            await cancel(self._flusher)
+        await self.quiet.close()
 
-    async def _flush(self) -> None:
-        while self._waiting:
-            await asyncio.sleep(self.gathering_seconds)
-            group, self._waiting = [save for save in self._waiting if not save.done.cancelled()], []
-            try:
-                versions = await self._commit(group) if group else {}
-            except Exception as error:
-                for save in group:
-                    if not save.done.cancelled():
-                        save.done.set_exception(error)
-            else:
-                for save in group:
-                    if not save.done.cancelled():
-                        save.done.set_result(versions.get(save.lease))
-
-    async def _commit(self, group: list[_Save]) -> dict[Lease, int]:
+    async def _commit(self, group: list[_Save]) -> list[int | None]:
+        """The new version of each row that was saved."""
         bulk, statement = _update(self._database.postgres)
         version = tables.new_version()
         async with self._database.write("sources") as connection:
@@ -104,7 +81,7 @@ class Polls:
             if saved := [save for save in group if free.get(save.lease) == save.version]:
                 rows = [(save.lease.source, *save.values) for save in saved]
                 await connection.execute(statement, {"version": version, **bulk.params(rows)})
-        return {save.lease: version for save in saved}
+        return [version if free.get(save.lease) == save.version else None for save in group]
 
 
 @cache
