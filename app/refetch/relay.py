@@ -22,7 +22,7 @@ from refetch.delivery.streams import Streams
 from refetch.feeds.webhook import InboundWebhook
 from refetch.ingest.crew import Crews
 from refetch.loops import cancel, repeat
-from refetch.store import leases, retention, sources, subscriptions
+from refetch.store import leases, logins, retention, sources, subscriptions
 from refetch.store.database import UNAVAILABLE, Database, starting
 from refetch.store.migrate import open_database
 from refetch.store.progress import ProgressWriter
@@ -140,6 +140,8 @@ class Relay:
 
     async def prune(self) -> float:
         await retention.prune(self.database, self.config.retention, self.clock())
+        named = {upstream.stored_login for upstream in self._definitions.upstreams.values() if upstream.stored_login}
+        await logins.prune(self.database, named, self.clock())
         return min(30.0, self.config.retention.outbox_seconds / 4)
 
     def start(self) -> None:

@@ -18,6 +18,7 @@ from refetch.feeds.refresh import RefreshToken, Vault
 class Login(ABC):
     account: object  # who is asking. It stays the same when a token is replaced
     vault: Vault | None = None  # unset where there is no database
+    stored_as: str | None = None  # the id of what it keeps there
 
     @abstractmethod
     async def token(self, refused: str | None) -> tuple[str, bool]:
@@ -46,6 +47,7 @@ class _OAuth(Login):
     def __init__(self, endpoint: TokenEndpoint, refresh: RefreshToken | None, clock: Clock) -> None:
         self._endpoint, self._refresh, self._clock = endpoint, refresh, clock
         self.account = (*endpoint.account, refresh.id) if refresh else endpoint.account
+        self.stored_as = refresh.id if refresh else None
         self._token, self._until = "", -math.inf
         self._renewal: asyncio.Task[None] | None = None
 

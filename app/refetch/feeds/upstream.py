@@ -60,6 +60,7 @@ class Upstream:
         self._client = httpx.AsyncClient(headers=headers, timeout=None, transport=default, mounts=mounts)
         self._login = open_login(config, credentials, self._exchange, clock)
         self.login = credentials.digest(self._login and self._login.account)
+        self.stored_login = self._login.stored_as if self._login else None
 
     def trust_is_current(self) -> bool:
         """Whether `ca_file` still holds what was loaded."""

@@ -1,6 +1,8 @@
 """Refresh tokens, and whose turn it is to use one. A turn is a row's state, so no transaction waits on HTTP."""
 
-from sqlalchemy import func, or_, update
+from collections.abc import Collection
+
+from sqlalchemy import ColumnElement, delete, func, or_, select, update
 
 from refetch.store import dialect
 from refetch.store.database import Database
@@ -8,6 +10,31 @@ from refetch.store.secrets import conceal_tokens, reveal_tokens
 from refetch.store.tables import logins
 
 CLAIM_SECONDS = 30.0  # twice what a token request may take. Only a crash lets a claim run out
+# Once the first token is spent, the stored one is the only way in. So it outlasts a config that is soon rolled back.
+_UNNAMED_SECONDS = 30 * 86400
+
+
+def _is_free(now: ColumnElement[float]) -> ColumnElement[bool]:
+    claimed_at = logins.c.claimed_at
+    return or_(claimed_at.is_(None), func.abs(now - claimed_at) > CLAIM_SECONDS)  # the clock may step back
+
+
+async def prune(database: Database, named: Collection[str], now: float) -> None:
+    """Deletes the tokens that no replica's config has named for long. `named` holds those that this one's does.
+
+    A free row's `claimed_at` notes since when, as a negative time. A claim, or a replica that names it, clears that.
+    """
+    c = logins.c
+    ours, marked = c.id.in_(named), c.claimed_at < 0
+    unmarked = func.coalesce(c.claimed_at, 0) >= 0
+    for which, statement in (
+        (ours & marked, update(logins).values(claimed_at=None)),
+        (~ours & unmarked & _is_free(dialect.database_now(database.postgres)), update(logins).values(claimed_at=-now)),
+        (~ours & marked & (c.claimed_at > _UNNAMED_SECONDS - now), delete(logins)),
+    ):
+        for id in (await database.read(select(c.id).where(which))).scalars():
+            async with database.write() as connection:
+                await connection.execute(statement.where(c.id == id, which))
 
 
 class Logins:
@@ -17,8 +44,7 @@ class Logins:
     async def claim(self, id: str) -> tuple[int, str | None] | None:
         database, c = self._database, logins.c
         now = dialect.database_now(database.postgres)
-        free = or_(c.claimed_at.is_(None), func.abs(now - c.claimed_at) > CLAIM_SECONDS)  # the clock may step back
-        take = update(logins).where(c.id == id, free).values(ticket=c.ticket + 1, claimed_at=now)
+        take = update(logins).where(c.id == id, _is_free(now)).values(ticket=c.ticket + 1, claimed_at=now)
         async with database.write() as connection:
             add = dialect.insert(database.postgres, logins).on_conflict_do_nothing()
             await connection.execute(add.values(id=id, ticket=0, stored_ticket=0))

@@ -120,7 +120,7 @@ logins = Table(
     metadata,
     _key("id"),
     *_required(BigInteger, "ticket", "stored_ticket"),  # of the last claim, and of the last that stored tokens
-    *_optional(Double, "claimed_at"),  # by the database's clock
+    *_optional(Double, "claimed_at"),  # by the database's clock. If negative, see `logins.prune`
     *_optional(Text, "tokens", "encrypted"),  # see secrets.py
 )
 
