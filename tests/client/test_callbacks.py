@@ -53,7 +53,8 @@ def test_every_documented_message_is_typed_and_loses_no_field(type):
     message = verify(signed(body), body)
     fields = json.loads(json.dumps(asdict(message), default=lambda moment: f"{moment:%FT%T}Z"))
     for resource in fields.get("resources", ()):
-        assert resource.pop("former_key") is None  # sent only if the key has changed
+        former = [resource.pop(name) for name in ("former_key", "earlier_keys", "keys_missing")]
+        assert former == [None, [], False]  # sent only if the key has changed
     assert message.timestamp == datetime(2026, 10, 2, 7, tzinfo=UTC)
     assert not isinstance(message, client.UnknownMessage)
     assert {name: fields[name] for name in data} == data

@@ -81,6 +81,20 @@ async def test_a_former_key_is_unlinked_too(lite, servers):
 
 
 @slow
+@pytest.mark.parametrize(("changes", "kept"), [(2, {"sku:other"}), (32, {"sku:other"}), (33, set())])
+async def test_no_key_is_missed_however_often_it_changed_between_two_deliveries(lite, servers, changes, kept):
+    server = servers()
+    await lite.start()
+    await subscribe(lite, server.url, "sku:{key}", "shop:{type}:{id}")
+    await announce(lite, "1", key="0")
+    fill(client := server.client(), "sku:0", "sku:1", "sku:other", "shop:product:1", "shop:product:2")
+    for number in range(1, changes):
+        await lite.invalidate("1", key=str(number))
+    assert await announce(lite, "1", key="last") is None
+    assert held(client) == {"shop:product:2", *kept}
+
+
+@slow
 @pytest.mark.parametrize(
     ("template", "filters", "gone", "kept"),
     [

@@ -38,6 +38,10 @@ class ChangedResource(BaseModel):
     id: str
     key: str | None = Field(description="Null until a change supplies one.")
     former_key: str = Field("", description="The key that it had before this one. Absent if it has had no other.")
+    earlier_keys: list[str] = Field([], description="Those that it had before that, newest first. Absent if none.")
+    keys_missing: bool = Field(
+        False, description="True if it has had more keys since you were last told than can be named. Otherwise absent."
+    )
     deleted: bool = Field(description="A hint. The upstream's answer to the re-fetch decides.")
     times: dict[str, Any] = Field(description="The upstream's own, from the latest change.")
 

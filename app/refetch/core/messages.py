@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import orjson
 
+from refetch.core.former_keys import FormerKeys
 from refetch.core.source import Reason, Source
 from refetch.core.subscription import Filter, Purge, Shape
 from refetch.core.tags import tag
@@ -24,7 +25,7 @@ class Row(NamedTuple):
     type: str
     id: str
     key: str | None
-    former_key: str | None
+    former_key: str | None  # or several: see `FormerKeys`
     deleted: bool
     times: str
 
@@ -59,7 +60,7 @@ def invalidation(
         "source": source.name,
         "resources": [
             {"type": type, "id": id, "key": key, "deleted": deleted, "times": orjson.Fragment(times)}
-            | ({} if former_key is None else {"former_key": former_key})
+            | ({} if former_key is None else _former_fields(former_key))
             for _, type, id, key, former_key, deleted, times in rows
         ],
         "lists": list(dict.fromkeys(name for type in ids_by_type for name in _lists(source, type))),
@@ -130,10 +131,24 @@ def _lists(source: Source, type: str) -> Sequence[str]:
     return names
 
 
+def _former_fields(text: str) -> dict[str, Any]:
+    former = FormerKeys.read(text)
+    last, *earlier = former.keys
+    fields = {"former_key": last, "earlier_keys": earlier, "keys_missing": bool(former.dropped)}
+    return {name: value for name, value in fields.items() if value}
+
+
+def _former_tags(source: Source, type: str, text: str) -> list[str]:
+    """Every entry has the source's tag, so that stands for the keys that can't be named."""
+    former = FormerKeys.read(text)
+    return [tag(source.name, type, "key", key) for key in former.keys] + [tag(source.name)] * bool(former.dropped)
+
+
 def _tags(source: Source, row: Row) -> list[str]:
     return [
         tag(source.name, row.type, "id", row.id),
-        *(tag(source.name, row.type, "key", key) for key in (row.key, row.former_key) if key is not None),
+        *(() if row.key is None else (tag(source.name, row.type, "key", row.key),)),
+        *(() if row.former_key is None else _former_tags(source, row.type, row.former_key)),
         *(tag(source.name, "list", name) for name in _lists(source, row.type)),
     ]
 

@@ -8,11 +8,13 @@ from sqlalchemy import Executable, case, delete, func
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.changes import Change, Remembered
+from refetch.core.former_keys import after_change
 from refetch.core.news import Sifter
 from refetch.core.source import Reason, Source, Step
 from refetch.store import dialect, sources
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
+from refetch.store.former_keys import merge, needs_no_merge
 from refetch.store.outbox import CONTENT_OFFSET, find
 from refetch.store.tables import outbox, seen, webhook_ids
 
@@ -136,14 +138,17 @@ async def append(
     for seq, (type, id, key, deleted, times, content, former) in enumerate(changes, source.head + 1):
         if (earlier := rows.get((type, id))) is not None:
             key = key or earlier[2]
-            former = earlier[2] if earlier[2] not in (key, None) else earlier[3] or former
+            former = after_change(earlier[3], earlier[8], earlier[2], key, former, seq)
         stored = None if content is None else content - CONTENT_OFFSET
         rows[type, id] = (type, id, key, former, deleted, times, stored, seq, seq, seq if from_upstream else 0)
     source.head += len(changes)
     source.changed_at = max(source.changed_at, now)
     bulk, statement = _upsert(database.postgres)
     shared = {"_source": source.name, "_changed_at": source.changed_at}
-    await connection.execute(statement, {**shared, **bulk.params(list(rows.values()))})
+    if (await connection.execute(statement, {**shared, **bulk.params(list(rows.values()))})).rowcount < len(rows):
+        left = await merge(database, connection, source.name, changes, source.head - len(changes))
+        keyless = [(*resource, None, None, *rows[resource][4:]) for resource in left]
+        await connection.execute(statement, {**shared, **bulk.params(keyless)})
 
 
 async def recall(
@@ -184,6 +189,7 @@ def _upsert(postgres: bool) -> tuple[Bulk, Executable]:
         **{name: new[name] for name in ("seq", "deleted", "times", "content", "changed_at")},
         "feed_seq": case((new.feed_seq > old.feed_seq, new.feed_seq), else_=old.feed_seq),
         "key": func.coalesce(new.key, old.key),
-        "former_key": case((new.key != old.key, old.key), else_=func.coalesce(new.former_key, old.former_key)),
+        "former_key": case((new.key != old.key, old.key), else_=old.former_key),
     }
-    return bulk, insert.on_conflict_do_update(index_elements=["source", "type", "id"], set_=updates)
+    resource = ["source", "type", "id"]
+    return bulk, insert.on_conflict_do_update(index_elements=resource, set_=updates, where=needs_no_merge(new))

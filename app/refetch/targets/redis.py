@@ -110,7 +110,7 @@ def _templates(spec: Spec) -> list[KeyTemplate]:
 
 @dataclass
 class _Scan:
-    """How far a resync has come."""
+    """How far a message's scans have come."""
 
     message: str
     left: list[KeySpace]
@@ -197,7 +197,7 @@ async def _deliver(subscription: Subscription, key: str, body: Body, egress: Egr
         if body.type == "source.resync":
             answer = await _resync(link, subscription, key, data["source"], data.get("resource_types"))
         else:
-            answer = _unlinked(await link.unlink(_keys(spec, data["source"], data.get("resources", ()))))
+            answer = await _invalidate(link, subscription, key, data["source"], data.get("resources", ()))
     except BaseException:
         await link.close()
         raise
@@ -210,10 +210,24 @@ def _keys(spec: Spec, source: str, resources: Sequence[Mapping[str, Any]]) -> li
     made = {
         template.fill({"source": source, "type": resource["type"], "id": resource["id"], "key": key})
         for resource in resources
-        for key in {resource["key"], resource.get("former_key")}
+        for key in {resource["key"], resource.get("former_key"), *resource.get("earlier_keys", ())}
         for template in templates
     }
     return [key for key in made if key is not None]
+
+
+async def _invalidate(
+    link: _Link, subscription: Subscription, message: str, source: str, resources: Sequence[Mapping[str, Any]]
+) -> Answer:
+    """Keys that the message can't name are scanned for."""
+    if link.scan is None or link.scan.message != message:
+        unlinked, spaces = await link.unlink(_keys(subscription.spec, source, resources)), []
+        if unsure := [resource for resource in resources if resource.get("keys_missing")]:
+            choices = {name: {resource[name] for resource in unsure} for name in ("type", "id")}
+            known = {"source": [source], "key": subscription.shape.filter.keys, **choices}
+            spaces = [KeySpace(one, known) for one in _templates(subscription.spec) if "key" in one.names]
+        link.scan = _Scan(message, spaces, unlinked=unlinked)
+    return await _go_on(link, link.scan)
 
 
 async def _resync(
@@ -229,7 +243,11 @@ async def _resync(
                 '{type}. List them in this subscription, as in resource_types = ["product", "brand"]'
             )
         link.scan = _Scan(message, [KeySpace(template, choices) for template in templates])
-    scan, deadline = link.scan, time.monotonic() + SCAN_SECONDS
+    return await _go_on(link, link.scan)
+
+
+async def _go_on(link: _Link, scan: _Scan) -> Answer:
+    deadline = time.monotonic() + SCAN_SECONDS
     while scan.left:
         space = scan.left[-1]
         cursor, found = await link.ask("SCAN", scan.cursor, "MATCH", space.glob, "COUNT", _KEYS_AT_ONCE)

@@ -6,7 +6,7 @@ from contextlib import suppress
 import orjson
 
 from refetch.core.messages import Body
-from refetch.core.subscription import Manner, Spec, Subscription
+from refetch.core.subscription import Manner, Purge, Spec, Subscription
 from refetch.targets import http
 from refetch.targets.connection import Connection
 from refetch.targets.egress import Egress
@@ -25,13 +25,34 @@ class SurrogateKeys(Target):
         return Manner.of(spec, "sent", purges=True, tags=True, purge=spec.purge)
 
     async def send(self, subscription: Subscription, key: str, body: Body, egress: Egress, now: float) -> Answer:
-        purge, tags = subscription.spec.purge, body.tags or ["refetch:test"]  # two parts, so no real entry's tag
-        if purge.json_field is None:
-            headers, data = {purge.header: purge.separator.join(tags)}, b""
-        else:
-            data = orjson.dumps({purge.json_field: tags})
-            headers = http.signed_json(subscription, key, data, now)
-        return await http.exchange(egress, subscription, key, purge.method, headers, data, now, _read_outcome)
+        tags = body.tags or ["refetch:test"]  # two parts, so no real entry's tag
+        first, *rest = _parts(tags, subscription.spec.purge) if body.resources == 1 else [tags]
+        answer = await _purge(subscription, key, first, egress, now)
+        for number, part in enumerate(rest, 2):
+            if answer.error is None:
+                answer = await _purge(subscription, f"{key}-{number}", part, egress, now)
+        return answer
+
+
+def _parts(tags: list[str], purge: Purge) -> list[list[str]]:
+    """A batch is cut to fit one request, but a single resource with many former keys may still not."""
+    parts, size = [list[str]()], 0
+    for name in tags:
+        if len(parts[-1]) == purge.max_keys or size + len(name) + 3 > purge.max_bytes:
+            parts, size = [*parts, []], 0
+        parts[-1].append(name)
+        size += len(name) + 3  # with room for quotes and a comma
+    return parts
+
+
+async def _purge(subscription: Subscription, key: str, tags: list[str], egress: Egress, now: float) -> Answer:
+    purge = subscription.spec.purge
+    if purge.json_field is None:
+        headers, data = {purge.header: purge.separator.join(tags)}, b""
+    else:
+        data = orjson.dumps({purge.json_field: tags})
+        headers = http.signed_json(subscription, key, data, now)
+    return await http.exchange(egress, subscription, key, purge.method, headers, data, now, _read_outcome)
 
 
 async def _read_outcome(connection: Connection, response: Response) -> tuple[bytes, str | None]:

@@ -17,6 +17,8 @@ class Resource:
     deleted: bool  # a hint: the upstream's answer decides
     times: Mapping[str, Any]
     former_key: str | None = None
+    earlier_keys: tuple[str, ...] = ()  # before that one, newest first
+    keys_missing: bool = False  # it has had more keys than the relay can name
 
 
 @dataclass(frozen=True, slots=True)
@@ -106,10 +108,7 @@ def _typed(type: str, timestamp: datetime, data: Mapping[str, Any]) -> Message:
     match type:
         case "resources.invalidated":
             source, lists = data["source"], tuple(data["lists"])
-            resources = tuple(
-                Resource(one["type"], one["id"], one["key"], one["deleted"], one["times"], one.get("former_key"))
-                for one in data["resources"]
-            )
+            resources = tuple(map(_resource, data["resources"]))
             links = tuple(RefetchLink(one["type"], tuple(one["ids"]), one["url"]) for one in data["refetch"])
             tags = tuple(data.get("tags") or dict.fromkeys(_tags(source, resources, lists)))
             return Invalidation(timestamp, source, resources, lists, links, _fresh_as_of(data), tags)
@@ -125,6 +124,11 @@ def _typed(type: str, timestamp: datetime, data: Mapping[str, Any]) -> Message:
     return UnknownMessage(timestamp, type, data)
 
 
+def _resource(one: Mapping[str, Any]) -> Resource:
+    former = one.get("former_key"), tuple(one.get("earlier_keys", ())), one.get("keys_missing", False)
+    return Resource(one["type"], one["id"], one["key"], one["deleted"], one["times"], *former)
+
+
 def _fresh_as_of(data: Mapping[str, Any]) -> datetime | None:
     return None if data["fresh_as_of"] is None else datetime.fromisoformat(data["fresh_as_of"])
 
@@ -132,8 +136,10 @@ def _fresh_as_of(data: Mapping[str, Any]) -> datetime | None:
 def _tags(source: str, resources: tuple[Resource, ...], lists: tuple[str, ...]) -> Iterator[str]:
     for resource in resources:
         yield resource_tag(source, resource.type, resource.id)
-        for key in resource.key, resource.former_key:
+        for key in resource.key, resource.former_key, *resource.earlier_keys:
             if key is not None:
                 yield key_tag(source, resource.type, key)
+        if resource.keys_missing:
+            yield source_tag(source)
     for name in lists:
         yield list_tag(source, name)
