@@ -18,7 +18,6 @@ from tests.support.unkind.draw import draw
 from tests.support.unkind.upstream import Unkind
 
 _PATIENCE_SECONDS = 1200  # on a crowded machine, a listing of twenty pages has taken five minutes
-_HURRY_AFTER_SECONDS = 300
 _TICK_SECONDS = 0.1
 _PAGES_A_SECOND = 0.3
 _BURSTS_A_SECOND = 0.07
@@ -138,8 +137,6 @@ class Casts:
 
     async def _settle(self, upstream):
         async def is_fresh():
-            if time.time() > now + _HURRY_AFTER_SECONDS:  # a dear pass waits for hundreds of polls
-                await self._post(upstream, "poll")
             return self._checker.claimed[upstream.source] > now
 
         upstream.note("== settle")

@@ -52,6 +52,23 @@ async def test_a_bulk_edit_in_one_second_costs_about_two_requests_a_poll_afterwa
     assert len(catalog.asked) <= 2.3 * polls
 
 
+@pytest.mark.parametrize(("overlap", "longest"), [(10, 60), (90, 90)])
+@pytest.mark.parametrize("step", [0, -3600], ids=["steady clock", "clock set back"])
+async def test_however_dear_a_pass_was_the_next_follows_within_an_overlap_or_a_minute(lite, overlap, longest, step):
+    """Records that are dated ahead earn no requests, and stay in the overlap until our clock has passed them."""
+    catalog = await Catalog(lite, skew=600, dated=False).follow(page_size=2, overlap_seconds=overlap, poll_seconds=15)
+    catalog.put(*names(16), step=0.1)
+    await catalog.run(15)
+    before = await lite.source()
+    assert before["interval_seconds"] <= 2 * longest
+    lite.clock.step(step)
+    if not step:
+        await catalog.run(longest - 30)
+        assert (await lite.source())["fresh_as_of"] == before["fresh_as_of"]
+    await catalog.run(45)
+    assert (await lite.source())["fresh_as_of"] != before["fresh_as_of"]
+
+
 async def test_a_quiet_feed_costs_one_request_a_poll(lite):
     catalog = Catalog(lite)
     catalog.put(*names(30), age=1000, step=0.3)

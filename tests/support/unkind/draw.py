@@ -118,6 +118,7 @@ def draw(seed, real_time=False):
     capped = random.random() < 0.2 and not times["clocks_go_back"]
     if real_time and not times["has_date"] and (capped or paging["ties"] == "shuffled"):
         # Records stay in the overlap until our clock has passed them, and so does whatever they make unreadable.
+        # That is ten minutes of resyncs, the last of which is held back for nearly as long again.
         times["skew"] = min(times["skew"], 3.3)
     # With no Date, a reset that is stated as a time on a fast clock asks for a long wait, and the relay must obey.
     quotas = [

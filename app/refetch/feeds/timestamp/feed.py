@@ -1,5 +1,6 @@
 """One poll of a timestamp feed: the news, and then some of the overlap."""
 
+import math
 from collections.abc import AsyncIterator, Sequence
 from typing import Any
 
@@ -10,6 +11,7 @@ from refetch.core.times import MINUTE, parse_time, to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Ending, Feed, Outlook, Pause, Piece, State
 from refetch.feeds.timestamp.clock import Moment
+from refetch.feeds.timestamp.earnings import longest_wait
 from refetch.feeds.timestamp.expiry import Expiry
 from refetch.feeds.timestamp.listing import read_listing
 from refetch.feeds.timestamp.position import FeedPosition
@@ -46,7 +48,8 @@ class TimestampFeed(Feed):
         position = FeedPosition.model_validate(state)
         # A dear pass takes time of its own, and one whose pages moved waits for the next.
         passes = 1 + (not position.earnings.cheap) + (position.unconfirmed is not None)
-        polls = max(position.earnings.polls_between(), 1) * passes
+        most = math.ceil(longest_wait(self._config.overlap_seconds) / self._config.poll_seconds)
+        polls = max(position.earnings.polls_between(most), 1) * passes
         return Outlook(polls, position.habits.ignored)
 
     def snapshot(self, state: State, resume: State | None) -> AsyncIterator[Piece | Pause | Ending]:
@@ -194,7 +197,7 @@ class TimestampFeed(Feed):
             if careful and position.earnings.cheap:
                 since = self._rules.before(position.clock.at(looked))
                 position.expected = max((await self._scanner.get(since, "news")).times, default=None)
-        position.open_second(self._rules, careful)
+        position.open_second(self._rules, careful, now)
 
     def _ended_short(self, scan: Scan, last: FeedPage) -> FeedError | None:
         """The error, if the second pass has not reached the time that looking behind its pages showed."""

@@ -8,7 +8,7 @@ from pydantic import AliasChoices, BaseModel, Field
 
 from refetch.core.times import SECOND, to_nanoseconds
 from refetch.feeds.timestamp.clock import Moment, TheirClock
-from refetch.feeds.timestamp.earnings import Earnings
+from refetch.feeds.timestamp.earnings import Earnings, longest_wait
 from refetch.feeds.timestamp.habits import Habits
 from refetch.feeds.timestamp.scan import Rules, Scan
 from refetch.feeds.timestamp.search import Search
@@ -77,13 +77,15 @@ class FeedPosition(BaseModel):
         self.stirred |= self.clock.see(times, their_now, now)
         scan.began = self.clock.bear_out(scan.began)
 
-    def open_second(self, rules: Rules, careful: bool) -> None:
+    def open_second(self, rules: Rules, careful: bool, now: float) -> None:
         self._advance_since(rules)
         assert self.since is not None
         if self.clock.newest is not None and self.since > self.clock.newest:
             self.earnings.cost = 1  # whatever made the last one dear has left the overlap
         leads = self.earnings.cheap and self.news is None
-        if self.earnings.spend():
+        last = self.unconfirmed or self.covered
+        overdue = last is None or not 0 <= now - last.ours < longest_wait(rules.config.overlap_seconds)
+        if self.earnings.spend(overdue):
             self.second, self.second_leads = Scan(since=self.since, careful=careful), leads
 
     def drop_second(self) -> None:
