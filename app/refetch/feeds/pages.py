@@ -111,7 +111,7 @@ class Pages:
         """
         count = len(self.items(reply))
         full = count >= self._config.page_size and bool(self._config.limit_param)
-        if (not full and (self._paging_works or count < 2)) or self._speaks_of_paging(reply):
+        if (not full and (self._paging_works or count < 2)) or self.speaks_of_paging(reply):
             return
         if count == 1 and (self._paging_works or await self._is_alone(query, lane)):
             return  # with a `page_size` of 1, the sample below would only be the same page again
@@ -129,7 +129,7 @@ class Pages:
         wider = await self.get(query, limit=2, lane=lane)
         return not wider.refused and len(self.items(wider)) < 2
 
-    def _speaks_of_paging(self, reply: Reply) -> bool:
+    def speaks_of_paging(self, reply: Reply) -> bool:
         """Whether the page has the keys that paging reads, so that finding no cursor means the end."""
         if self.has_more(reply) is not None:
             return True

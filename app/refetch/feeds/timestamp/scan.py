@@ -13,6 +13,7 @@ from refetch.core.times import DAY, SECOND
 from refetch.feeds.errors import FeedError
 from refetch.feeds.timestamp.clock import Moment
 from refetch.feeds.timestamp.habits import Habits
+from refetch.feeds.timestamp.sounding import Sounding, Witnesses
 from refetch.feeds.timestamp.tally import Copy
 from refetch.feeds.timestamp.walk import Walk
 
@@ -63,6 +64,7 @@ class Sheet(NamedTuple):
     cursor: str | None = None
     ahead: bool = False  # its last time lies in the future
     cut_short: bool = False  # there is more, but this query will not give it
+    unsaid: bool = False  # it has no cursor, and nothing to say that it needs none
 
 
 class Scan(BaseModel):
@@ -78,6 +80,7 @@ class Scan(BaseModel):
     stride: int = 0  # the longest page of this scan
     guessing: bool = False  # nothing said that the next page exists
     peek: str | None = None  # a page behind the seeming last
+    signs_of_cap: Witnesses = Field(default_factory=Witnesses)  # at this `since`
     seems_too_old: bool = False  # `since` was refused, and then a recent time was not
     loose: bool = False  # the upstream gives what is older than `since`, so asking from a later time gains nothing
     trying: int | None = None  # a time that the first page from just before it must show, or the filter skips records
@@ -109,6 +112,25 @@ class Scan(BaseModel):
             self._take_next(sheet, rules)
         if self.walk.finished and self.peek is None:
             self._judge(rules)
+
+    def take_sounding(self, sheet: Sheet, rules: Rules) -> None:
+        config, walk, sounding = rules.config, self.walk, self.walk.sounding
+        assert sounding is not None
+        following = self._number_after(None, sheet.length, config) if config.numbered else sheet.cursor
+        sounding.take(sheet.copies, following, walk.lone)
+        if not sounding.done:
+            return
+        if sounding.turned:
+            rules.habits.turned_at = config.page_size
+        walk.sounding, walk.lone = None, []
+        if not self.signs_of_cap.narrow(sounding.others):
+            self.moved |= bool(sounding.others)
+            self._judge(rules)
+        elif not self.signs_of_cap.conclusive:
+            self.restart(rules)
+        else:
+            walk.ended = False
+            self._give_up(rules)
 
     def take_refusal(self, kind: str, error: FeedError, rules: Rules) -> bool:
         """`kind` is equal for refusals that mean the same. Returns False if it is `since` that was refused."""
@@ -170,7 +192,13 @@ class Scan(BaseModel):
         habits.longest = min(max(habits.longest, sheet.length), config.page_size)
         walk.checked = walk.checked and not config.stable_cursors
 
+        if walk.depth and sheet.length:
+            habits.turned_at, walk.lone = max(habits.turned_at, config.page_size), []
+        may_be_capped = not walk.depth and sheet.length >= config.page_size > habits.turned_at
+
         more, self.guessing = sheet.more, sheet.more is None
+        if may_be_capped and sheet.unsaid and sheet.length == config.page_size:
+            more = True
         if more is None:
             habits.reticent = True
             more = sheet.length > 0 and (habits.hides or sheet.length >= max(self.stride, habits.longest))
@@ -194,6 +222,8 @@ class Scan(BaseModel):
         if more and then is None:
             stride = self.stride if sheet.length else max(self.stride, config.page_size)
             following = self._number_after(walk.next, stride, config) if config.numbered else sheet.cursor
+            if may_be_capped and not self.signs_of_cap.unobtainable:
+                walk.lone = [copy.mark for copy in sheet.copies]
         walk.turn(sheet.copies, following, then)
         if config.numbered:
             stuck = walk.stale >= (_MOST_STALE_PAGES if sheet.length else _MOST_EMPTY_PAGES)
@@ -235,6 +265,9 @@ class Scan(BaseModel):
 
     def _judge(self, rules: Rules) -> None:
         walk, tally = self.walk, self.walk.tally
+        if walk.lone:
+            walk.sounding = Sounding(since=_FLOORS[-1], later=walk.last_time and rules.after(walk.last_time))
+            return None
         self.paged |= walk.depth > 1 and walk.then is None
         if walk.depth == 1 or not walk.checked or not tally.shifted:
             return self._go_on(walk.then)
@@ -266,4 +299,5 @@ class Scan(BaseModel):
 
     def _go_on(self, since: int | None) -> None:
         self.walk, self.walks, self.refused, self.peek, self.guessing = Walk(), 1, [], None, False
+        self.signs_of_cap = Witnesses()
         self.since, self.done = self.since if since is None else since, since is None

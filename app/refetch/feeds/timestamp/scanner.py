@@ -12,6 +12,7 @@ from refetch.feeds.pages import Pages
 from refetch.feeds.reply import Reply
 from refetch.feeds.timestamp.clock import Moment
 from refetch.feeds.timestamp.scan import Rules, Scan, Sheet
+from refetch.feeds.timestamp.sounding import Sounding
 from refetch.feeds.timestamp.versions import Versions, copy_of
 from refetch.feeds.timestamp.volatile import Lookout
 from refetch.feeds.upstream import Upstream
@@ -29,6 +30,7 @@ class FeedPage(NamedTuple):
     problem: FeedError | None = None  # to raise once its records are stored
     cursor_expired: bool = False
     cut_short: bool = False
+    unsaid: bool = False  # it has no cursor, and nothing to say that it needs none
 
     @property
     def times(self) -> list[int]:
@@ -82,11 +84,14 @@ class Scanner:
             )
         if (cursor := pages.cursor(reply)) is None and pages.has_more(reply):
             raise pages.no_cursor(reply, "the page says that there is more")
-        return FeedPage(reply, their_now, items, records, cursor is not None, cursor, problem)
+        unsaid = cursor is None and not pages.speaks_of_paging(reply)
+        return FeedPage(reply, their_now, items, records, cursor is not None, cursor, problem, unsaid=unsaid)
 
     async def turn(self, scan: Scan, lane: Lane) -> FeedPage:
         """Takes a scan one request further. If this raises, the scan is still good to go on with."""
         scan.follow_settings(self._rules)
+        if scan.walk.sounding is not None:
+            return await self._sound(scan, scan.walk.sounding, lane)
         walk, place, lead = scan.walk, scan.place, self._lead
         asked_at, steady_at = self._clock(), to_nanoseconds(self._clock.steady())
         try:
@@ -117,10 +122,24 @@ class Scanner:
             by_cursor = place is not None and not self._config.numbered
             return page._replace(cursor_expired=by_cursor and page.reply.matches(self._config.errors.cursor_expired))
         if page.problem is None:
-            copies = list(dict.fromkeys(map(copy_of, page.records)))
-            ahead = bool(page.records) and page.records[-1].version.future
-            scan.take(Sheet(copies, len(page.items), page.more, page.cursor, ahead, page.cut_short), self._rules)
+            scan.take(_sheet(page), self._rules)
         return page
+
+    async def _sound(self, scan: Scan, sounding: Sounding, lane: Lane) -> FeedPage:
+        """Its records are another query's, and so are no news."""
+        try:
+            page = await self.get(sounding.since, lane, sounding.place)
+        except ThrottledError:
+            raise
+        except FeedError:
+            self._failures += 1
+            if self._failures >= _TRIES_PER_PLACE:  # the upstream may never manage a query that wide
+                self._failures, scan.moved, scan.signs_of_cap.unobtainable = 0, True, True
+                scan.restart(self._rules)
+            raise
+        self._failures, scan.requests = 0, scan.requests + 1
+        scan.take_sounding(_sheet(page), self._rules)
+        return FeedPage(page.reply, page.their_now)
 
     def _more_by_number(self, reply: Reply, place: str | None, length: int) -> bool | None:
         if (more := self._pages.says_more(reply)) is not None:
@@ -146,6 +165,12 @@ class Scanner:
                     f"{setting} needs the oldest change first, but {style.write(first)} came before "
                     f"{style.write(second)}. Add the sort order to `params`"
                 )
+
+
+def _sheet(page: FeedPage) -> Sheet:
+    copies = list(dict.fromkeys(map(copy_of, page.records)))
+    ahead = bool(page.records) and page.records[-1].version.future
+    return Sheet(copies, len(page.items), page.more, page.cursor, ahead, page.cut_short, page.unsaid)
 
 
 def _kind_of(refusal: Reply) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import BaseModel, PrivateAttr
 
 from refetch.feeds.pages import Trail
+from refetch.feeds.timestamp.sounding import Sounding
 from refetch.feeds.timestamp.tally import Copy, Tally
 
 _PLACES_KEPT = 8
@@ -28,6 +29,8 @@ class Walk(BaseModel):
     last_time: int | None = None
     stale: int = 0  # pages in a row that had nothing new
     checked: bool = True
+    lone: list[int] = []  # the marks of a full first page, while no other has had records and a cap may be why
+    sounding: Sounding | None = None  # finds that out, once the walk has finished
     _tally: Tally = PrivateAttr()
     _trail: Trail = PrivateAttr()
 
