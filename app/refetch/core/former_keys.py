@@ -15,12 +15,12 @@ def is_list(text: str) -> bool:
 
 
 @dataclass
-class FormerKeys:
+class KeyHistory:
     keys: dict[str, int] = field(default_factory=dict)  # newest first. Each was given up at or before its sequence
     dropped: int = 0  # a position below this has missed a key for which there was no more room
 
     @classmethod
-    def read(cls, text: str | None, seq: int = 0) -> "FormerKeys":
+    def read(cls, text: str | None, seq: int = 0) -> "KeyHistory":
         """`seq` is that of the row's last change."""
         if text is None:
             return cls()
@@ -49,12 +49,12 @@ def after_change(
     """The column after a change, where it held `text` as of the sequence number `at`."""
     if former is None and old == new:
         return text
-    keys = FormerKeys.read(text, at)
+    keys = KeyHistory.read(text, at)
     keys.change(old, new, former, seq)
     return keys.write()
 
 
 def seen_from(text: str, position: int) -> str | None:
     """A key that was dropped after a subscriber had been told of it is no loss to that subscriber."""
-    keys = FormerKeys.read(text)
-    return text if keys.dropped > position else FormerKeys(keys.keys).write()
+    keys = KeyHistory.read(text)
+    return text if keys.dropped > position else KeyHistory(keys.keys).write()

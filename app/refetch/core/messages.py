@@ -9,7 +9,7 @@ from urllib.parse import quote
 
 import orjson
 
-from refetch.core.former_keys import FormerKeys
+from refetch.core.former_keys import KeyHistory
 from refetch.core.source import Reason, Source
 from refetch.core.subscription import Filter, Purge, Shape
 from refetch.core.tags import tag
@@ -25,7 +25,7 @@ class Row(NamedTuple):
     type: str
     id: str
     key: str | None
-    former_key: str | None  # or several: see `FormerKeys`
+    former_key: str | None  # or several: see `KeyHistory`
     deleted: bool
     times: str
 
@@ -132,7 +132,7 @@ def _lists(source: Source, type: str) -> Sequence[str]:
 
 
 def _former_fields(text: str) -> dict[str, Any]:
-    former = FormerKeys.read(text)
+    former = KeyHistory.read(text)
     last, *earlier = former.keys
     fields = {"former_key": last, "earlier_keys": earlier, "keys_missing": bool(former.dropped)}
     return {name: value for name, value in fields.items() if value}
@@ -140,7 +140,7 @@ def _former_fields(text: str) -> dict[str, Any]:
 
 def _former_tags(source: Source, type: str, text: str) -> list[str]:
     """Every entry has the source's tag, so that stands for the keys that can't be named."""
-    former = FormerKeys.read(text)
+    former = KeyHistory.read(text)
     return [tag(source.name, type, "key", key) for key in former.keys] + [tag(source.name)] * bool(former.dropped)
 
 
