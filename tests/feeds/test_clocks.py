@@ -1,6 +1,7 @@
 """Zones, skew, late commits and unreadable times. The host's clock may be wrong too."""
 
 from datetime import UTC, datetime
+from zoneinfo import ZoneInfo
 
 import pytest
 
@@ -146,3 +147,12 @@ async def test_a_step_back_between_two_passes_loses_no_late_commit(lite):
     catalog.put("late", age=100)
     catalog.put("new")
     assert sorted(await catalog.run(200)) == ["late", "new"]
+
+
+async def test_a_start_with_no_zone_is_in_the_sources_zone(lite):
+    catalog = Catalog(lite, zone="Asia/Tokyo")
+    catalog.put("before", "after", "newest", step=86400)
+    start = datetime.fromtimestamp(catalog.now() - 86400 - 3600, ZoneInfo("Asia/Tokyo")).replace(tzinfo=None)
+    await lite.start(catalog.source(time_zone="Asia/Tokyo", start=start.isoformat()), poll=False)
+    await lite.subscribe()
+    assert await catalog.run(3) == ["source_started", "after", "newest"]

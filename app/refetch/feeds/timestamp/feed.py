@@ -7,7 +7,7 @@ from typing import Any
 from refetch.config.timestamp import TimestampConfig
 from refetch.core.changes import Record
 from refetch.core.source import Reason, Step
-from refetch.core.times import MINUTE, parse_time, to_nanoseconds
+from refetch.core.times import MINUTE, TimeStyle, to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.feed import Ending, Feed, Outlook, Pause, Piece, State
 from refetch.feeds.timestamp.clock import Moment
@@ -172,7 +172,8 @@ class TimestampFeed(Feed):
                 position.start_now(search.earliest or 0, now, rules)
             else:
                 latest = position.clock.at(position.clock.moment(now)) + rules.grain
-                position.since = rules.style.before_repeat(max(0, min(parse_time(start) or 0, latest) - 1))
+                first = TimeStyle(zone=rules.style.zone).read(start) or 0
+                position.since = rules.style.before_repeat(max(0, min(first, latest) - 1))
                 position.started, position.gap_at = True, now
                 return self._step(gap="source_started")
         return self._step()
