@@ -32,9 +32,7 @@ def heartbeat(now, fresh_as_of, source="shop"):
 
 
 def resync(now, source="shop"):
-    return messages.resync_for(
-        SimpleNamespace(name=source), "manual", SimpleNamespace(tags=True, types=False), now
-    ).data
+    return messages.resync(SimpleNamespace(name=source), "manual", SimpleNamespace(tags=True, types=False), now).data
 
 
 def event(data, position):

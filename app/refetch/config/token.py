@@ -38,7 +38,7 @@ class StartRequest(Call):
         return self.model_copy(update={"method": method, "params": call.params | self.params, "body": body})
 
 
-class Stream(Model):
+class StreamConfig(Model):
     """The reply doesn't end. Each of its messages is a page."""
 
     format: Literal["json_lines", "sse"]
@@ -58,7 +58,7 @@ class TokenConfig(SourceConfig):
     checkpoint_overlap: int = Field(0, ge=0, le=10**6)
     history_seconds: float | None = Field(None, ge=1)  # for a feed that accepts a checkpoint older than its history
     long_poll: dict[str, str] = {}  # the parameters that make the upstream wait for news
-    stream: Stream | None = None
+    stream: StreamConfig | None = None
 
     @field_validator("long_poll", mode="before")
     @classmethod

@@ -74,17 +74,15 @@ def invalidation(
     return _body("resources.invalidated", now, data, len(rows))
 
 
-def resync(
-    source: str, reason: Reason, tags: bool, now: float, repeat: bool = False, types: Sequence[str] | None = None
-) -> Body:
-    data = {"source": source, "reason": reason, **({"repeat": True} if repeat else {})}
-    data |= {"resource_types": types} if types else {}
-    return _body("source.resync", now, {**data, "tags": [tag(source)]} if tags else data)
-
-
-def resync_for(source: Source, reason: Reason, shape: Shape, now: float, repeat: bool = False) -> Body:
-    types = source.presentation.get("resource_types") if shape.types else None
-    return resync(source.name, reason, shape.tags, now, repeat, types)
+def resync(source: Source, reason: Reason, shape: Shape, now: float, repeat: bool = False) -> Body:
+    data: dict[str, Any] = {"source": source.name, "reason": reason}
+    if repeat:
+        data["repeat"] = True
+    if shape.types and (types := source.presentation.get("resource_types")):
+        data["resource_types"] = types
+    if shape.tags:
+        data["tags"] = [tag(source.name)]
+    return _body("source.resync", now, data)
 
 
 def heartbeat(source: str, fresh_as_of: float | None, now: float) -> Body:

@@ -67,7 +67,7 @@ class Composer:
         if reason in _STARTS and not position.replaying and source.gap.seq > source.pruned.seq:
             then, changed_at = Position(source.gap.seq), source.gap.at  # the history after it is told by name
         repeat = repeats.after_resync(then.seq, reason, changed_at, subscription.manner.repeat_seconds, now)
-        body = messages.resync_for(source, reason, subscription.shape, now)
+        body = messages.resync(source, reason, subscription.shape, now)
         return Message(new_key(), body, source.name, then._replace(repeat=repeat))
 
     async def announce(self, subscription: Subscription, progress: Progress, source: Source) -> float:

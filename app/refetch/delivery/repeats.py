@@ -33,7 +33,7 @@ async def next_repeat(database: Database, source: Source, position: Position, ma
     repeat, shape, seconds = position.repeat, manner.shape, manner.repeat_seconds
     assert repeat is not None
     if repeat.resync is not None or repeat.seq < source.pruned.seq:
-        resync = messages.resync_for(source, repeat.resync or "retention", shape, now, repeat=True)
+        resync = messages.resync(source, repeat.resync or "retention", shape, now, repeat=True)
         seq = max(repeat.seq, source.pruned.seq)
         return Repeated(resync, position._replace(repeat=Repeat(seq), baseline_due=True))
 

@@ -116,7 +116,7 @@ class Database:
         if topic is not None:
             self._tell(topic)
 
-    async def write_at_once(self, steps: Sequence[express.Step]) -> Any:
+    async def write_at_once(self, steps: Sequence[express.BoundStatement]) -> Any:
         """A transaction in one trip, so of one statement on PostgreSQL. Returns the one value that the first gives."""
         queries = [express.render(self._writer.dialect, *step) for step in steps]
         with self._noting_failure():

@@ -17,9 +17,9 @@ from sqlalchemy import ClauseElement, Dialect
 from sqlalchemy.sql.compiler import SQLCompiler
 
 from refetch.store import sqlite
-from refetch.store.postgres import Connection, Postgres
+from refetch.store.postgres import Postgres, PostgresConnection
 
-Step = tuple[ClauseElement, Mapping[str, Any]]
+BoundStatement = tuple[ClauseElement, Mapping[str, Any]]
 
 
 class Query(NamedTuple):
@@ -69,7 +69,7 @@ class PostgresExpress:
 
     def __init__(self, server: Postgres) -> None:
         self._server, self._turn = server, asyncio.Lock()
-        self._connection: Connection | None = None
+        self._connection: PostgresConnection | None = None
         self._prepared: dict[str, Any] = {}
 
     async def commit(self, queries: Sequence[Query]) -> Any:

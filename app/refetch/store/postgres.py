@@ -47,7 +47,7 @@ else:
     _Base = asyncpg.Connection
 
 
-class Connection(_Base):
+class PostgresConnection(_Base):
     pooled = False
     _with_begin = ""
     _server_caps: Any
@@ -95,7 +95,7 @@ class Postgres:
         self._target, self._replica = target, replica
         self.pooled = False  # as the last connection found
 
-    async def connect(self) -> Connection:
+    async def connect(self) -> PostgresConnection:
         """To the first host that will do. Each host gets the whole timeout."""
         hosts = self._target.hosts
         failures = []
@@ -106,7 +106,7 @@ class Postgres:
                 failures.append(f"{host.name or 'localhost'}:{host.port}: {str(error) or 'no answer in time'}")
         raise ConnectionError("; ".join(failures))
 
-    async def _connect_to(self, host: Host) -> Connection:
+    async def _connect_to(self, host: Host) -> PostgresConnection:
         seconds = self._target.numbers.get("connect_timeout", _CONNECT_SECONDS)
         connection = await asyncpg.connect(
             self._target.dsn,
@@ -115,7 +115,7 @@ class Postgres:
             timeout=seconds if seconds > 0 else float("inf"),
             command_timeout=120,
             statement_cache_size=0,  # SQLAlchemy has the cache, and asyncpg's would name statements of its own
-            connection_class=Connection,
+            connection_class=PostgresConnection,
         )
         try:
             connection.keep_alive(self._target.numbers)

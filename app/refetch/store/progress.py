@@ -29,7 +29,7 @@ from refetch.core.progress import Attempt, History, Message, Position, Progress,
 from refetch.store import dialect
 from refetch.store.database import Database
 from refetch.store.dialect import Bulk
-from refetch.store.express import Step
+from refetch.store.express import BoundStatement
 from refetch.store.groups import GroupCommit
 from refetch.store.tables import attempts, progress
 
@@ -145,13 +145,13 @@ async def recent_attempts(
     return [(row[0], Attempt(*row[1:])) for row in rows]
 
 
-def _postgres_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+def _postgres_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[BoundStatement]:
     bulk, statement = _update_and_log()
     whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
     return [(statement, {"_bodies": bodies, **bulk.params(whole)})]
 
 
-def _sqlite_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[Step]:
+def _sqlite_steps(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[BoundStatement]:
     """The update moves the step, so it comes last."""
     fences = [row[: len(_FENCED)] for row in rows]
     logged = [fence + log for fence, log in zip(fences, logs, strict=True) if log]

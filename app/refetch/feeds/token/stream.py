@@ -7,7 +7,7 @@ from collections.abc import AsyncGenerator
 from itertools import takewhile
 from typing import NamedTuple
 
-from refetch.config.token import Stream
+from refetch.config.token import StreamConfig
 from refetch.core.quota import Lane
 from refetch.feeds.bodies import Limits, pieces
 from refetch.feeds.errors import FeedError
@@ -26,7 +26,7 @@ class StreamMessage(NamedTuple):
 
 
 async def read_stream(
-    upstream: Upstream, stream: Stream, request: Request, lane: Lane
+    upstream: Upstream, stream: StreamConfig, request: Request, lane: Lane
 ) -> AsyncGenerator[list[StreamMessage]]:
     """Yields the messages of each piece, and an empty list whenever `quiet_seconds` pass without one.
 
