@@ -33,7 +33,7 @@ def numbers(start, stop):
 
 @pytest.mark.parametrize("together", [False, True], ids=["one by one", "in one page"])
 async def test_every_key_is_named_and_tagged_newest_first_and_again_in_the_repeat(rig, together):
-    odd = '[0,{"x":1}]'.ljust(1024)  # a key, though it looks like a stored list
+    odd = '[{"x":1},0]'  # a key, though it looks like a stored history
     await rig.start()
     await rig.subscribe(tags=True)
     await rename(rig, odd, "a")

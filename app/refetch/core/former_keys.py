@@ -4,14 +4,10 @@ from dataclasses import dataclass, field
 
 import orjson
 
-from refetch.core.changes import MAX_ID_BYTES
-
 MOST_KEYS = 32
 
-
-def is_list(text: str) -> bool:
-    """One column holds a single key as it is, or a list in JSON, padded to be longer than any key."""
-    return len(text) > MAX_ID_BYTES
+FormerColumns = tuple[str | None, str | None]
+"""The last former key, and the whole history in JSON where there is more to it than that key."""
 
 
 @dataclass
@@ -20,16 +16,15 @@ class KeyHistory:
     dropped: int = 0  # a position below this has missed a key for which there was no more room
 
     @classmethod
-    def read(cls, text: str | None, seq: int = 0) -> "KeyHistory":
+    def read(cls, former_key: str | None, history: str | None, seq: int = 0) -> "KeyHistory":
         """`seq` is that of the row's last change."""
-        if text is None:
-            return cls()
-        return cls(*orjson.loads(text)) if is_list(text) else cls({text: seq})
+        if history is not None:
+            return cls(*orjson.loads(history))
+        return cls() if former_key is None else cls({former_key: seq})
 
-    def write(self) -> str | None:
-        if len(self.keys) < 2 and not self.dropped:
-            return next(iter(self.keys), None)
-        return orjson.dumps([self.keys, self.dropped]).decode().ljust(MAX_ID_BYTES + 1)
+    def write(self) -> FormerColumns:
+        has_more = len(self.keys) > 1 or self.dropped
+        return next(iter(self.keys), None), orjson.dumps([self.keys, self.dropped]).decode() if has_more else None
 
     def change(self, old: str | None, new: str | None, former: str | None, seq: int) -> None:
         """A change from the key `old` to `new`, which may itself name a `former` one."""
@@ -44,17 +39,17 @@ class KeyHistory:
 
 
 def after_change(
-    text: str | None, at: int, old: str | None, new: str | None, former: str | None, seq: int
-) -> str | None:
-    """The column after a change, where it held `text` as of the sequence number `at`."""
+    columns: FormerColumns, at: int, old: str | None, new: str | None, former: str | None, seq: int
+) -> FormerColumns:
+    """The columns after a change, given what they held as of the sequence number `at`."""
     if former is None and old == new:
-        return text
-    keys = KeyHistory.read(text, at)
+        return columns
+    keys = KeyHistory.read(*columns, at)
     keys.change(old, new, former, seq)
     return keys.write()
 
 
-def seen_from(text: str, position: int) -> str | None:
+def seen_from(history: str, position: int) -> str | None:
     """A key that was dropped after a subscriber had been told of it is no loss to that subscriber."""
-    keys = KeyHistory.read(text)
-    return text if keys.dropped > position else KeyHistory(keys.keys).write()
+    keys = KeyHistory.read(None, history)
+    return history if keys.dropped > position else KeyHistory(keys.keys).write()[1]

@@ -25,9 +25,10 @@ class Row(NamedTuple):
     type: str
     id: str
     key: str | None
-    former_key: str | None  # or several: see `KeyHistory`
+    former_key: str | None
     deleted: bool
     times: str
+    key_history: str | None = None  # see `KeyHistory`
 
 
 @dataclass(frozen=True)
@@ -60,8 +61,8 @@ def invalidation(
         "source": source.name,
         "resources": [
             {"type": type, "id": id, "key": key, "deleted": deleted, "times": orjson.Fragment(times)}
-            | ({} if former_key is None else _former_fields(former_key))
-            for _, type, id, key, former_key, deleted, times in rows
+            | ({} if former_key is None else _former_fields(KeyHistory.read(former_key, history)))
+            for _, type, id, key, former_key, deleted, times, history in rows
         ],
         "lists": list(dict.fromkeys(name for type in ids_by_type for name in _lists(source, type))),
         "refetch": [link for type, ids in ids_by_type.items() for link in _refetch_links(source, type, ids)],
@@ -129,24 +130,23 @@ def _lists(source: Source, type: str) -> Sequence[str]:
     return names
 
 
-def _former_fields(text: str) -> dict[str, Any]:
-    former = KeyHistory.read(text)
+def _former_fields(former: KeyHistory) -> dict[str, Any]:
     last, *earlier = former.keys
     fields = {"former_key": last, "earlier_keys": earlier, "keys_missing": bool(former.dropped)}
     return {name: value for name, value in fields.items() if value}
 
 
-def _former_tags(source: Source, type: str, text: str) -> list[str]:
+def _former_tags(source: Source, row: Row) -> list[str]:
     """Every entry has the source's tag, so that stands for the keys that can't be named."""
-    former = KeyHistory.read(text)
-    return [tag(source.name, type, "key", key) for key in former.keys] + [tag(source.name)] * bool(former.dropped)
+    former = KeyHistory.read(row.former_key, row.key_history)
+    return [tag(source.name, row.type, "key", key) for key in former.keys] + [tag(source.name)] * bool(former.dropped)
 
 
 def _tags(source: Source, row: Row) -> list[str]:
     return [
         tag(source.name, row.type, "id", row.id),
         *(() if row.key is None else (tag(source.name, row.type, "key", row.key),)),
-        *(() if row.former_key is None else _former_tags(source, row.type, row.former_key)),
+        *(() if row.former_key is None else _former_tags(source, row)),
         *(tag(source.name, "list", name) for name in _lists(source, row.type)),
     ]
 

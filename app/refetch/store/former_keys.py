@@ -27,15 +27,15 @@ async def merge(
     """Sets the keys of the rows that the upsert left, and returns which they are. `changes` follow `head`."""
     found = await find(database, source, list({change[:2] for change in changes}), connection)
     left = {resource: entry for resource, entry in found.items() if entry.seq <= head}
-    states = {resource: (entry.row.key, entry.row.former_key, entry.seq) for resource, entry in left.items()}
+    states = {name: (row.key, (row.former_key, row.key_history), seq) for name, (row, seq, *_) in left.items()}
     for seq, change in enumerate(changes, head + 1):
         if (resource := change[:2]) in states:
-            old, text, at = states[resource]
+            old, formers, at = states[resource]
             key = change.key or old
-            states[resource] = key, after_change(text, at, old, key, change.former_key, seq), seq
+            states[resource] = key, after_change(formers, at, old, key, change.former_key, seq), seq
     values: list[Mapping[str, Any]] = [
-        {"_source": source, "_first_seq": left[resource].row.first_seq, "key": key, "former_key": text}
-        for resource, (key, text, _) in states.items()
+        {"_source": source, "_first_seq": left[name].row.first_seq, "key": key, "former_key": last, "key_history": text}
+        for name, (key, (last, text), _) in states.items()
     ]
     await connection.execute(_SET_KEYS, values)
     return list(left)

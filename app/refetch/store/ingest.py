@@ -136,18 +136,20 @@ async def append(
         return
     rows: dict[tuple[str, str], tuple[Any, ...]] = {}  # one statement can't update a row twice
     for seq, (type, id, key, deleted, times, content, former) in enumerate(changes, source.head + 1):
+        history = None
         if (earlier := rows.get((type, id))) is not None:
-            key = key or earlier[2]
-            former = after_change(earlier[3], earlier[8], earlier[2], key, former, seq)
+            _, _, old_key, old_former, history, *_, old_seq, _ = earlier
+            key = key or old_key
+            former, history = after_change((old_former, history), old_seq, old_key, key, former, seq)
         stored = None if content is None else content - CONTENT_OFFSET
-        rows[type, id] = (type, id, key, former, deleted, times, stored, seq, seq, seq if from_upstream else 0)
+        rows[type, id] = (type, id, key, former, history, deleted, times, stored, seq, seq, seq * from_upstream)
     source.head += len(changes)
     source.changed_at = max(source.changed_at, now)
     bulk, statement = _upsert(database.postgres)
     shared = {"_source": source.name, "_changed_at": source.changed_at}
     if (await connection.execute(statement, {**shared, **bulk.params(list(rows.values()))})).rowcount < len(rows):
         left = await merge(database, connection, source.name, changes, source.head - len(changes))
-        keyless = [(*resource, None, None, *rows[resource][4:]) for resource in left]
+        keyless = [(*resource, None, None, None, *rows[resource][5:]) for resource in left]
         await connection.execute(statement, {**shared, **bulk.params(keyless)})
 
 
@@ -181,8 +183,8 @@ def _remember(postgres: bool) -> tuple[Bulk, Executable]:
 
 @cache
 def _upsert(postgres: bool) -> tuple[Bulk, Executable]:
-    names = "type", "id", "key", "former_key", "deleted", "times", "content", "first_seq", "seq", "feed_seq"
-    bulk = Bulk.of(postgres, outbox, *names)
+    names = "type", "id", "key", "former_key", "key_history"
+    bulk = Bulk.of(postgres, outbox, *names, "deleted", "times", "content", "first_seq", "seq", "feed_seq")
     insert = dialect.insert_bulk(postgres, outbox, bulk, "source", "changed_at")
     old, new = outbox.c, insert.excluded
     updates = {

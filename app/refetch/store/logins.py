@@ -20,17 +20,14 @@ def _is_free(now: ColumnElement[float]) -> ColumnElement[bool]:
 
 
 async def prune(database: Database, named: Collection[str], now: float) -> None:
-    """Deletes the tokens that no replica's config has named for long. `named` holds those that this one's does.
-
-    A free row's `claimed_at` notes since when, as a negative time. A claim, or a replica that names it, clears that.
-    """
+    """Deletes the tokens that no replica's config has named for long. `named` holds those that this one's does."""
     c = logins.c
-    ours, marked = c.id.in_(named), c.claimed_at < 0
-    unmarked = func.coalesce(c.claimed_at, 0) >= 0
+    ours, marked = c.id.in_(named), c.unnamed_since.is_not(None)
+    free = _is_free(dialect.database_now(database.postgres))
     for which, statement in (
-        (ours & marked, update(logins).values(claimed_at=None)),
-        (~ours & unmarked & _is_free(dialect.database_now(database.postgres)), update(logins).values(claimed_at=-now)),
-        (~ours & marked & (c.claimed_at > _UNNAMED_SECONDS - now), delete(logins)),
+        (ours & marked, update(logins).values(unnamed_since=None)),
+        (~ours & ~marked & free, update(logins).values(unnamed_since=now)),
+        (~ours & (c.unnamed_since < now - _UNNAMED_SECONDS), delete(logins)),
     ):
         for id in (await database.read(select(c.id).where(which))).scalars():
             async with database.write() as connection:
@@ -44,7 +41,8 @@ class Logins:
     async def claim(self, id: str) -> tuple[int, str | None] | None:
         database, c = self._database, logins.c
         now = dialect.database_now(database.postgres)
-        take = update(logins).where(c.id == id, _is_free(now)).values(ticket=c.ticket + 1, claimed_at=now)
+        take = update(logins).where(c.id == id, _is_free(now))
+        take = take.values(ticket=c.ticket + 1, claimed_at=now, unnamed_since=None)
         async with database.write() as connection:
             add = dialect.insert(database.postgres, logins).on_conflict_do_nothing()
             await connection.execute(add.values(id=id, ticket=0, stored_ticket=0))

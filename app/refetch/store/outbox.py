@@ -9,7 +9,7 @@ from sqlalchemy import BigInteger, ColumnElement, Executable, bindparam, func, l
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.backlog import EXACT_ROWS, Backlog, Band, Waiting, bands
-from refetch.core.former_keys import is_list, seen_from
+from refetch.core.former_keys import seen_from
 from refetch.core.messages import Row
 from refetch.core.progress import Position
 from refetch.core.source import Source
@@ -40,8 +40,7 @@ def _entry(row: Sequence[Any]) -> Entry:
 
 
 def _seen_from(row: Row, position: int) -> Row:
-    text = row.former_key
-    return row._replace(former_key=seen_from(text, position)) if text and is_list(text) else row
+    return row._replace(key_history=seen_from(row.key_history, position)) if row.key_history else row
 
 
 def _unindexed(column: ColumnElement[int]) -> ColumnElement[int]:
@@ -75,7 +74,7 @@ async def walk(
     rows = [Row(*row) for row in await database.read(_WALK_FEW if few else _WALK_MANY, params)]
     # Read second: pruning commits its deletions and its watermark together, so no missing row goes unnoticed.
     pruned = (await database.read(_PRUNED, {"_source": source.name})).scalar_one()
-    return None if pruned > position else [_seen_from(row, position) if row.former_key else row for row in rows]
+    return None if pruned > position else [_seen_from(row, position) for row in rows]
 
 
 async def count_pending(database: Database, source: Source, position: Position, filter: Filter) -> int:
@@ -159,7 +158,7 @@ async def by_seq(database: Database, source: str, after: int, through: int, limi
     """The rows whose last change lies between two sequence numbers, oldest first."""
     params = {"_source": source, "_after": after, "_through": through, "_limit": limit}
     entries = map(_entry, await database.read(_BY_SEQ, params))
-    return [one._replace(row=_seen_from(one.row, after)) if one.row.former_key else one for one in entries]
+    return [one._replace(row=_seen_from(one.row, after)) if one.row.key_history else one for one in entries]
 
 
 async def position_at(database: Database, source: Source, time: float) -> int:

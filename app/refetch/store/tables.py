@@ -88,6 +88,7 @@ outbox = Table(
     *_required(Double, "changed_at"),
     *_required(Text, "times"),
     *_optional(BigInteger, "content"),  # less 2**63, to fit
+    *_optional(Text, "key_history"),
     Index("outbox_resource", "source", "type", "id", unique=True),
     Index("outbox_seq", "source", "seq"),
     sqlite_with_rowid=False,
@@ -120,8 +121,9 @@ logins = Table(
     metadata,
     _key("id"),
     *_required(BigInteger, "ticket", "stored_ticket"),  # of the last claim, and of the last that stored tokens
-    *_optional(Double, "claimed_at"),  # by the database's clock. If negative, see `logins.prune`
+    *_optional(Double, "claimed_at"),  # by the database's clock
     *_optional(Text, "tokens", "encrypted"),  # see secrets.py
+    *_optional(Double, "unnamed_since"),  # when a replica found that its config doesn't name it
 )
 
 subscriptions = Table(
