@@ -98,3 +98,15 @@ async def test_an_upstream_that_fails_on_the_widest_query_is_still_followed(lite
     catalog.put("later", age=-5)
     assert await catalog.run(120) == [*names(PAGE), "later"]
     assert (await lite.source())["state"] == "ok"
+
+
+async def test_a_widest_query_that_fails_is_given_up_though_the_news_is_read_between_its_tries(lite):
+    catalog = Catalog(lite, "page", says_more=False)
+    catalog.put("old", age=1000)
+    await catalog.follow(page_size=PAGE, overlap_seconds=120)
+    catalog.before = lambda request: is_listing(request) and httpx.Response(504)
+    catalog.put(*names(PAGE))
+    written_at = lite.clock()
+    assert await catalog.run(900) == names(PAGE)
+    source = lite.relay.watch.sources["main"]
+    assert (source.state, source.fresh.as_of > written_at + 120) == ("ok", True)

@@ -88,6 +88,7 @@ class Scan(BaseModel):
     failed_tries: int = 0  # one may only mean that the record was edited meanwhile
 
     requests: int = 0
+    failures: int = 0  # in a row. Another scan's good replies come between them, and say nothing of this one's place
     done: bool = False
     paged: bool = False  # a record that changed meanwhile may have been passed over
     moved: bool = False  # pages shifted

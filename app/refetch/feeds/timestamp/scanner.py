@@ -50,7 +50,6 @@ class Scanner:
     def __init__(self, rules: Rules, upstream: Upstream, lookout: Lookout | None = None) -> None:
         self._rules, self._config, self._clock = rules, rules.config, upstream.clock
         self._pages, self._versions = Pages(rules.config, upstream), Versions(rules, lookout)
-        self._failures = 0
         self._lead: int | None = None  # of the last page's `their_now` over our steady clock
 
     def query(self, since: int, place: str | None = None) -> list[tuple[str, str]]:
@@ -104,12 +103,12 @@ class Scanner:
         except ThrottledError:
             raise
         except FeedError as error:
-            self._failures += 1
-            if not error.transient or self._failures >= _TRIES_PER_PLACE:  # it may be the cursor that it fails on
-                self._failures = 0
+            scan.failures += 1
+            if not error.transient or scan.failures >= _TRIES_PER_PLACE:  # it may be the cursor that it fails on
+                scan.failures = 0
                 scan.restart(self._rules)
             raise
-        self._failures, self._lead = 0, page.their_now - to_nanoseconds(self._clock.steady())
+        scan.failures, self._lead = 0, page.their_now - to_nanoseconds(self._clock.steady())
         if not scan.requests:
             # A slow reply says little of the upstream's time when it was asked. The one before it may say more.
             lead = self._lead if lead is None else max(lead, self._lead)
@@ -132,12 +131,12 @@ class Scanner:
         except ThrottledError:
             raise
         except FeedError:
-            self._failures += 1
-            if self._failures >= _TRIES_PER_PLACE:  # the upstream may never manage a query that wide
-                self._failures, scan.moved, scan.signs_of_cap.unobtainable = 0, True, True
+            scan.failures += 1
+            if scan.failures >= _TRIES_PER_PLACE:  # the upstream may never manage a query that wide
+                scan.failures, scan.moved, scan.signs_of_cap.unobtainable = 0, True, True
                 scan.restart(self._rules)
             raise
-        self._failures, scan.requests = 0, scan.requests + 1
+        scan.failures, scan.requests = 0, scan.requests + 1
         scan.take_sounding(_sheet(page), self._rules)
         return FeedPage(page.reply, page.their_now)
 
