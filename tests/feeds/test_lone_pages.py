@@ -110,3 +110,14 @@ async def test_a_widest_query_that_fails_is_given_up_though_the_news_is_read_bet
     assert await catalog.run(900) == names(PAGE)
     source = lite.relay.watch.sources["main"]
     assert (source.state, source.fresh.as_of > written_at + 120) == ("ok", True)
+
+
+@pytest.mark.parametrize("paging", ["cursor", "page", "offset"])
+async def test_an_empty_second_page_that_says_that_more_follow_is_no_sign_of_a_cap(lite, paging):
+    catalog = Catalog(lite, paging, hidden={*names(2 * PAGE, "secret"), "withheld"})
+    catalog.put(*names(PAGE, "old"), *names(2 * PAGE, "secret"), age=5000, step=1000)
+    catalog.put("recent", age=1000)
+    await catalog.follow(page_size=PAGE)
+    await catalog.run(15)
+    catalog.put(*names(PAGE), "withheld")
+    assert await catalog.run(15) == names(PAGE)

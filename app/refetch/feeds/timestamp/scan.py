@@ -117,8 +117,9 @@ class Scan(BaseModel):
     def take_sounding(self, sheet: Sheet, rules: Rules) -> None:
         config, walk, sounding = rules.config, self.walk, self.walk.sounding
         assert sounding is not None
-        following = self._number_after(None, sheet.length, config) if config.numbered else sheet.cursor
-        sounding.take(sheet.copies, following, walk.lone)
+        stride = sheet.length or config.page_size
+        following = self._number_after(sounding.place, stride, config) if config.numbered else sheet.cursor
+        sounding.take(sheet.copies, following, bool(sheet.more) and not sheet.cut_short, walk.lone)
         if not sounding.done:
             return
         if sounding.turned:

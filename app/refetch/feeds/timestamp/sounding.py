@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from refetch.feeds.timestamp.tally import Copy
 
 _SOUNDINGS_THAT_SHOW_A_CAP = 3
+_MOST_EMPTY_PAGES = 20  # pages behind a cap can be empty too, while a total says that more follow
 
 
 class Sounding(BaseModel):
@@ -21,10 +22,11 @@ class Sounding(BaseModel):
     later: int | None = None  # a time after the lone page's last record, until it has been asked
     widest: bool = True
     others: list[int] = []  # the marks of records that the lone page lacks
-    turned: bool = False  # a second page had records
+    empty: int = 0  # pages after the first that had no records, and said that more follow
+    turned: bool = False  # a page after the first had records
     done: bool = False
 
-    def take(self, page: Sequence[Copy], following: str | None, lone: Sequence[int]) -> None:
+    def take(self, page: Sequence[Copy], following: str | None, says_more: bool, lone: Sequence[int]) -> None:
         """A refusal is a page with no records."""
         self.turned = self.place is not None and bool(page)
         if self.turned or len(page) > len(lone):  # a longer page shows that the lone one was not full after all
@@ -33,6 +35,8 @@ class Sounding(BaseModel):
         self.others = sorted({*self.others, *(copy.mark for copy in page)}.difference(lone))
         if self.widest and page and following is not None:
             self.place = following
+        elif self.place is not None and says_more and following is not None and self.empty < _MOST_EMPTY_PAGES:
+            self.place, self.empty = following, self.empty + 1  # access rules may have emptied it
         elif self.later is not None:
             self.since, self.place, self.later, self.widest = self.later, None, None, False
         else:
