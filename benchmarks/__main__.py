@@ -55,7 +55,10 @@ def _outcomes(jobs):
     timed, patient, virtual = (
         [job for job in jobs if job.scenario.pace == pace] for pace in ("timed", "patient", "virtual")
     )
-    yield from map(Job.run, timed)
+    rivals = [job for job in timed if job.scenario.takes_turns]
+    for turn in range(max((job.runs for job in rivals), default=0)):
+        yield from (job.run() for job in rivals if turn < job.runs)
+    yield from (job.run() for job in timed if not job.scenario.takes_turns)
     with ExitStack() as stack:
         background = []
         if virtual:
@@ -78,7 +81,7 @@ def main():
             if measured is None:
                 failed.append(title)
             else:
-                figures |= measured
+                figures |= {key: figures.get(key, []) + values for key, values in measured.items()}
                 print(*(f"  {row}" for row in rows(figures, measured)), sep="\n")
             sys.stdout.flush()
 
@@ -89,7 +92,7 @@ def main():
     if options.scale != 1:
         print(f"Sizes were {options.scale:g} of what the rows say, so the results are not those of the targets.")
     if failed:
-        sys.exit(f"No figures, since they failed: {'; '.join(failed)}.")
+        sys.exit(f"These runs failed, and are left out of the figures: {'; '.join(failed)}.")
 
 
 if __name__ == "__main__":

@@ -2,9 +2,9 @@
 
 import orjson
 
+from benchmarks.ingest import check_pending, store_ids
 from benchmarks.rig import answer_milliseconds
 from benchmarks.sink import SECRET, check
-from benchmarks.throughput import check_pending, store_ids
 from benchmarks.upstream import key_of
 from benchmarks.usage import settle
 from tests.support.process import eventually

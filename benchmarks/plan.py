@@ -10,6 +10,7 @@ from benchmarks import (
     client,
     crowd,
     frugality,
+    ingest,
     latency,
     listening,
     repeats,
@@ -38,6 +39,7 @@ class Scenario(NamedTuple):
     pace: Literal["timed", "patient", "virtual"] = "timed"
     has_pgqueuer: bool = False
     part: str = ""
+    takes_turns: bool = False  # its runs alternate with those of the others that do, so a slow minute hits them all
 
 
 def _virtual(name, work, *parts):
@@ -50,13 +52,13 @@ def _with_parts(work, parts, bench):
 
 
 SCENARIOS = [
-    Scenario("peers", throughput.pgqueuer, [None], runs=3, has_pgqueuer=True, part="PgQueuer"),
+    Scenario("peers", throughput.pgqueuer, [None], runs=3, has_pgqueuer=True, part="PgQueuer", takes_turns=True),
+    Scenario("fanout", throughput.fanout, runs=3, takes_turns=True),
+    Scenario("unbatched", throughput.unbatched, runs=3, takes_turns=True),
     Scenario("peers", throughput.celery, [None], part="Celery"),
     Scenario("limits", throughput.limits, [None]),
-    Scenario("fanout", throughput.fanout, runs=3),
-    Scenario("unbatched", throughput.unbatched, runs=3),
     Scenario("skewed", repeats.skewed, [None, *BOTH], has_pgqueuer=True),
-    Scenario("ingest", throughput.ingest, runs=3),
+    Scenario("ingest", ingest.ingest, runs=3),
     Scenario("latency", latency.latency),
     Scenario("hanging", latency.hanging),
     Scenario("listening", listening.listening),

@@ -40,11 +40,15 @@ class Job(NamedTuple):
     def needs_postgres(self):
         return self.database == "postgres" or (self.database is None and self.scenario.has_pgqueuer)
 
+    @property
+    def runs(self):
+        return self.options.runs or self.scenario.runs
+
     def run(self):
         """Returns its title, its figures or None if it failed, and the seconds that it took."""
         scenario, database, options = self
         title = scenario.name + f" ({scenario.part})" * bool(scenario.part) + f" on {database}" * bool(database)
-        figures, runs, started = {}, options.runs or scenario.runs, time.monotonic()
+        figures, runs, started = {}, 1 if scenario.takes_turns else self.runs, time.monotonic()
         gc.disable()  # a pause in this process would be counted as the relay's
         # A cluster each, so that no scenario pays for the last one's vacuum or checkpoint.
         with Postgres() if self.needs_postgres else nullcontext() as postgres:

@@ -3,7 +3,7 @@
 import statistics
 import time
 
-from benchmarks.throughput import store
+from benchmarks.ingest import store
 from benchmarks.upstream import random_uuid
 
 _FILL_STEP = 100_000

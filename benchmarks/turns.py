@@ -11,8 +11,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.baseline import import_both, make_exports
+from benchmarks.ingest import store
 from benchmarks.sink import check
-from benchmarks.throughput import store
 from benchmarks.upstream import random_uuid
 from tests.support.process import eventually
 

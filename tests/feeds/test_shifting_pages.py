@@ -10,7 +10,8 @@ from refetch.core.times import rfc3339
 from refetch.feeds.timestamp.clock import Moment
 from refetch.feeds.timestamp.habits import Habits
 from refetch.feeds.timestamp.position import FeedPosition
-from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan
 from tests.support.catalog import AUTOMATIC, Catalog, names, since_of
 from tests.support.rig import LISTING, seconds
 

@@ -44,8 +44,10 @@ async def test_a_failed_commit_fails_only_its_own_writes():
     assert [type(outcome) for outcome in outcomes] == [OSError] * 20 + [type(None)] * 20
 
 
-async def test_a_worker_that_gives_up_does_not_hold_up_the_others():
+async def test_a_write_that_is_given_up_before_its_commit_is_dropped():
     group = GroupCommit(commits := Commits())
     group.add("a", 1).cancel()
     assert await group.add("b", 2) == -2
-    assert commits.groups == [[1, 2]]
+    group.add("a", 1).cancel()
+    await group.close()
+    assert commits.groups == [[2]]

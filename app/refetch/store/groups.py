@@ -30,7 +30,7 @@ class GroupCommit(Generic[Write, Outcome]):
         return key in self._waiting
 
     def add(self, key: str, write: Write) -> asyncio.Future[Outcome]:
-        """The key must not be waiting already. The write goes ahead even if its future is cancelled."""
+        """The key must not be waiting already. Cancelling the future drops a write whose commit has not begun."""
         done = asyncio.get_running_loop().create_future()
         self._waiting[key] = write, done
         if self._flusher is None or self._flusher.done():
@@ -50,8 +50,9 @@ class GroupCommit(Generic[Write, Outcome]):
                 await asyncio.sleep(self.gathering_seconds)  # even at 0, workers that were woken together get to join
             # Rows are locked in this order, so two replicas' groups can't deadlock.
             self._last_keys = sorted(islice(self._waiting, self._group_size()))
-            group = [self._waiting.pop(key) for key in self._last_keys]
-            futures = [done for _, done in group]
+            group = [(write, done) for write, done in map(self._waiting.pop, self._last_keys) if not done.cancelled()]
+            if not (futures := [done for _, done in group]):
+                continue
             try:
                 outcomes = await self._commit([write for write, _ in group])
             except asyncio.CancelledError:

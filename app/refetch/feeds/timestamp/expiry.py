@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from refetch.core.times import MINUTE, SECOND, to_nanoseconds
 from refetch.feeds.timestamp.clock import Moment, TheirClock
-from refetch.feeds.timestamp.scan import Rules
+from refetch.feeds.timestamp.rules import Rules
 
 
 class Expiry(NamedTuple):

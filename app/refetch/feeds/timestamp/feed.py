@@ -15,7 +15,8 @@ from refetch.feeds.timestamp.earnings import longest_wait
 from refetch.feeds.timestamp.expiry import Expiry
 from refetch.feeds.timestamp.listing import read_listing
 from refetch.feeds.timestamp.position import FeedPosition
-from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan
 from refetch.feeds.timestamp.scanner import FeedPage, Scanner, SinceRefusedError
 from refetch.feeds.timestamp.search import Search
 from refetch.feeds.timestamp.versions import as_remembered

@@ -9,7 +9,8 @@ from refetch.feeds.errors import FeedError, ThrottledError, TooLargeError
 from refetch.feeds.feed import Digest, Ending, Pause, Piece, State
 from refetch.feeds.records import ndjson
 from refetch.feeds.timestamp.habits import Habits
-from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan
 from refetch.feeds.timestamp.scanner import Scanner
 from refetch.feeds.upstream import Upstream
 

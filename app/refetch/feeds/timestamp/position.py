@@ -10,7 +10,8 @@ from refetch.core.times import SECOND, to_nanoseconds
 from refetch.feeds.timestamp.clock import Moment, TheirClock
 from refetch.feeds.timestamp.earnings import Earnings, longest_wait
 from refetch.feeds.timestamp.habits import Habits
-from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan
 from refetch.feeds.timestamp.search import Search
 
 _SETTLE = 2 * SECOND  # the news is asked from after a time once it is this old

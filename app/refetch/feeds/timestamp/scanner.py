@@ -11,7 +11,8 @@ from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.pages import Pages
 from refetch.feeds.reply import Reply
 from refetch.feeds.timestamp.clock import Moment
-from refetch.feeds.timestamp.scan import Rules, Scan, Sheet
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan, Sheet
 from refetch.feeds.timestamp.sounding import Sounding
 from refetch.feeds.timestamp.versions import Versions, copy_of
 from refetch.feeds.timestamp.volatile import Lookout

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from refetch.core.times import MINUTE, SECOND, to_nanoseconds
 from refetch.feeds.errors import FeedError
-from refetch.feeds.timestamp.scan import Rules
+from refetch.feeds.timestamp.rules import Rules
 from refetch.feeds.timestamp.scanner import FeedPage
 from refetch.feeds.timestamp.versions import CLOCK_SLACK
 

@@ -12,7 +12,7 @@ from refetch.core.times import SECOND, TimeStyle, to_nanoseconds
 from refetch.feeds.errors import FeedError
 from refetch.feeds.pages import describe
 from refetch.feeds.records import RecordReader, without_prefixes
-from refetch.feeds.timestamp.scan import Rules
+from refetch.feeds.timestamp.rules import Rules
 from refetch.feeds.timestamp.tally import Copy
 from refetch.feeds.timestamp.volatile import Lookout, without
 

@@ -6,7 +6,8 @@ from refetch.config.timestamp import TimestampConfig
 from refetch.core.times import MINUTE, to_nanoseconds
 from refetch.feeds.errors import FeedError, ThrottledError
 from refetch.feeds.timestamp.habits import Habits
-from refetch.feeds.timestamp.scan import Rules, Scan
+from refetch.feeds.timestamp.rules import Rules
+from refetch.feeds.timestamp.scan import Scan
 from refetch.feeds.timestamp.scanner import Scanner
 from refetch.probe.sample import Sample, corrected
 from refetch.probe.timestamp.since import since_query

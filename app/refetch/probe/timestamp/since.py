@@ -9,7 +9,7 @@ from refetch.core.times import DAY, HOUR, MINUTE, to_nanoseconds
 from refetch.feeds.errors import FeedError
 from refetch.feeds.reply import Reply
 from refetch.feeds.timestamp.habits import Habits
-from refetch.feeds.timestamp.scan import Rules
+from refetch.feeds.timestamp.rules import Rules
 from refetch.feeds.timestamp.scanner import Scanner
 from refetch.probe import guesses, layout
 from refetch.probe.sample import Correction, Sample, holds
