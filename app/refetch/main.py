@@ -96,6 +96,11 @@ def _quieten_the_collector() -> None:
     gc.set_threshold(20_000, 10, 10)
 
 
+def _share_the_interpreter() -> None:
+    """SQLite's threads need the interpreter's lock many times for each commit, and would wait up to 5 ms each time."""
+    sys.setswitchinterval(0.00002)
+
+
 def web_app(relay: Relay) -> FastAPI:
     app = create_app(relay)
     app.include_router(dashboard.router)
@@ -141,6 +146,7 @@ async def serve(
             _reload_on_hangup(relay)
         server = Server(web_app(relay))
         _quieten_the_collector()
+        _share_the_interpreter()
         relay.start()
         serving = asyncio.create_task(server.serve([listener]))
         serving.add_done_callback(lambda _: stop.set())
