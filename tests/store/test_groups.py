@@ -51,3 +51,11 @@ async def test_a_write_that_is_given_up_before_its_commit_is_dropped():
     group.add("a", 1).cancel()
     await group.close()
     assert commits.groups == [[2]]
+
+
+async def test_a_full_group_does_not_wait_to_gather():
+    group = GroupCommit(commits := Commits())
+    group.gathering_seconds = 1000
+    async with asyncio.timeout(5):
+        await asyncio.gather(*(work(group, number, 1) for number in range(1000)))
+    assert [len(writes) for writes in commits.groups] == [500, 500]

@@ -46,7 +46,7 @@ class GroupCommit(Generic[Write, Outcome]):
 
     async def _flush(self) -> None:
         while self._waiting:
-            if self.gathering_seconds or len(self._waiting) < _SMALLEST_HALF:
+            if len(self._waiting) < (_LARGEST if self.gathering_seconds else _SMALLEST_HALF):
                 await asyncio.sleep(self.gathering_seconds)  # even at 0, workers that were woken together get to join
             # Rows are locked in this order, so two replicas' groups can't deadlock.
             self._last_keys = sorted(islice(self._waiting, self._group_size()))
