@@ -102,3 +102,14 @@ def test_estimates_for_a_filter_that_passes_half_are_off_by_a_twentieth_on_avera
         samples = [(band, [Waiting(n, n, draw.choice("xy"), "", None, None) for n in band.sample]) for band in found]
         errors.append(abs(Backlog(math.inf, (), samples).pending(Position(), half).resources / (size / 2) - 1))
     assert statistics.mean(errors) < 0.05
+
+
+@pytest.mark.parametrize("size", [3000, 10_000, 50_000])
+def test_what_lies_below_a_position_does_not_move_its_estimate(size):
+    """As after a second import of the same resources, with another subscription paused since before the first."""
+    rows = range(size + 1, 2 * size + 1)
+    samples = [
+        (band, [Waiting(seq, seq, "x", "", None, None) for seq in band.sample if seq in rows])
+        for band in bands(0, rows[-EXACT_ROWS - 1 :])
+    ]
+    assert Backlog(math.inf, (), samples).pending(Position(size), Filter(None, None, None)) == (size, True)

@@ -36,7 +36,7 @@ class Waiting(NamedTuple):
 
 
 class Band(NamedTuple):
-    """Sequence numbers in rising order, and those of them that are looked at."""
+    """Sequence numbers, and those of them that are looked at. Both are in rising order."""
 
     numbers: Sequence[int]
     sample: list[int]
@@ -46,9 +46,9 @@ def bands(low: int, newest: Sequence[int]) -> Iterator[Band]:
     """All that lies above `low`, given the numbers of the newest rows, with one more than are counted."""
     high, *numbers = sorted(newest)
     width, random = EXACT_ROWS, Random(0)  # seeded, so that a backlog which stands still keeps its count
-    yield Band(numbers, random.sample(numbers, _FIRST_SAMPLE))
+    yield Band(numbers, sorted(random.sample(numbers, _FIRST_SAMPLE)))
     while older := range(max(low, high - width) + 1, high + 1):
-        yield Band(older, random.sample(older, min(_SAMPLE, len(older))))
+        yield Band(older, sorted(random.sample(older, min(_SAMPLE, len(older)))))
         high, width = older.start - 1, 2 * width
 
 
@@ -71,11 +71,13 @@ class Backlog:
     def _count(self, seq: int, sweep: Sweep | None, filter: Filter) -> Pending:
         if seq >= self._exact_from:
             return Pending(self._rows.count(seq, sweep, filter))
-        estimate = sum(
-            found.count(0, sweep, filter) * width / len(band.sample)
-            for band, found in self._samples
-            if (width := len(band.numbers) - bisect_right(band.numbers, seq))
-        )
+        estimate = 0.0
+        for band, found in self._samples:
+            if width := len(band.numbers) - bisect_right(band.numbers, seq):
+                # The part of a band below the position may be far emptier, so it only speaks if no other was sampled.
+                above = seq if band.sample[-1] > seq else 0
+                looked_at = len(band.sample) - bisect_right(band.sample, above)
+                estimate += found.count(above, sweep, filter) * width / looked_at
         # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
         return Pending(max(round(estimate), 1), estimated=True)
 
