@@ -113,3 +113,15 @@ def test_what_lies_below_a_position_does_not_move_its_estimate(size):
         for band in bands(0, rows[-EXACT_ROWS - 1 :])
     ]
     assert Backlog(math.inf, (), samples).pending(Position(size), Filter(None, None, None)) == (size, True)
+
+
+def test_a_position_at_the_top_of_a_band_is_not_lent_the_rows_below_it():
+    """As when one resource changes all day after an import, and its row leaves every number that it takes."""
+    newest = range(10**6, 10**6 + EXACT_ROWS + 1)
+    found = list(bands(0, newest))
+    for seq in (band.numbers[-2] for band in found[2:]):
+        samples = [
+            (band, [Waiting(n, n, "x", "", None, None) for n in band.sample if n <= seq or n > newest[0]])
+            for band in found
+        ]
+        assert Backlog(math.inf, (), samples).pending(Position(seq), Filter(None, None, None)) == (EXACT_ROWS, True)

@@ -46,10 +46,15 @@ def bands(low: int, newest: Sequence[int]) -> Iterator[Band]:
     """All that lies above `low`, given the numbers of the newest rows, with one more than are counted."""
     high, *numbers = sorted(newest)
     width, random = EXACT_ROWS, Random(0)  # seeded, so that a backlog which stands still keeps its count
-    yield Band(numbers, sorted(random.sample(numbers, _FIRST_SAMPLE)))
+    yield Band(numbers, _sample(random, numbers, _FIRST_SAMPLE))
     while older := range(max(low, high - width) + 1, high + 1):
-        yield Band(older, sorted(random.sample(older, min(_SAMPLE, len(older)))))
+        yield Band(older, _sample(random, older, _SAMPLE))
         high, width = older.start - 1, 2 * width
+
+
+def _sample(random: Random, numbers: Sequence[int], size: int) -> list[int]:
+    """Always with the highest, so that a position anywhere among the numbers has part of the sample above it."""
+    return [*sorted(random.sample(numbers[:-1], min(size, len(numbers)) - 1)), numbers[-1]]
 
 
 class Backlog:
@@ -74,10 +79,9 @@ class Backlog:
         estimate = 0.0
         for band, found in self._samples:
             if width := len(band.numbers) - bisect_right(band.numbers, seq):
-                # The part of a band below the position may be far emptier, so it only speaks if no other was sampled.
-                above = seq if band.sample[-1] > seq else 0
-                looked_at = len(band.sample) - bisect_right(band.sample, above)
-                estimate += found.count(above, sweep, filter) * width / looked_at
+                # The part of a band below the position may be far emptier or fuller, so it has no say.
+                looked_at = len(band.sample) - bisect_right(band.sample, seq)
+                estimate += found.count(seq, sweep, filter) * width / looked_at
         # A sample can miss all that a narrow filter passes, so an estimate never says that nothing is waiting.
         return Pending(max(round(estimate), 1), estimated=True)
 
