@@ -106,12 +106,12 @@ def baseline_files(relay_url: str, source: str, generation: str, counts: Mapping
 def purgeable(source: Source, rows: Sequence[Row], purge: Purge) -> int:
     """How many of these rows fit in one purge request. Always at least one."""
     taken: set[str] = set()
-    size = 0
+    length = 0
     for count, row in enumerate(rows):
         new = set(_tags(source, row)) - taken
         taken |= new
-        size += sum(len(name) + 3 for name in new)  # with room for quotes and a comma
-        if len(taken) > purge.max_keys or size > purge.max_bytes:
+        length += sum(map(len, new))
+        if not purge.fits(len(taken), length):
             return max(count, 1)
     return len(rows)
 

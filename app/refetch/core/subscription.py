@@ -54,6 +54,10 @@ class Purge(Model):
     max_keys: int = Field(100, ge=20, le=10_000, description="Keys in one request.")
     max_bytes: int = Field(8000, ge=4096, le=1_000_000, description="Bytes of keys in one request.")
 
+    def fits(self, keys: int, length: int) -> bool:
+        """Whether one request can hold this many keys, which are of this length in all."""
+        return keys <= self.max_keys and length + 3 * keys <= self.max_bytes  # with room for quotes and commas
+
 
 class RedisKeys(Model):
     """What a `redis` target unlinks."""

@@ -36,12 +36,12 @@ class SurrogateKeys(Target):
 
 def _parts(tags: list[str], purge: Purge) -> list[list[str]]:
     """A batch is cut to fit one request, but a single resource with many former keys may still not."""
-    parts, size = [list[str]()], 0
+    parts, length = [list[str]()], 0
     for name in tags:
-        if len(parts[-1]) == purge.max_keys or size + len(name) + 3 > purge.max_bytes:
-            parts, size = [*parts, []], 0
+        if not purge.fits(len(parts[-1]) + 1, length + len(name)):
+            parts, length = [*parts, []], 0
         parts[-1].append(name)
-        size += len(name) + 3  # with room for quotes and a comma
+        length += len(name)
     return parts
 
 
