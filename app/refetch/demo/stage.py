@@ -7,9 +7,9 @@ from collections.abc import AsyncIterator, Callable
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from urllib.parse import quote
 
 import httpx
 
@@ -20,6 +20,7 @@ from refetch.core.signing import new_secret
 from refetch.demo.prices import PriceCache
 from refetch.demo.scenario import Scenario
 from refetch.demo.subscriber import Subscriber
+from refetch.store.sqlite import sqlite_url
 
 TTL_SECONDS = 60
 
@@ -65,7 +66,7 @@ async def open_stage(
         environment = {
             "REFETCH_API_KEY": key,
             "REFETCH_URL": url,
-            "REFETCH_DATABASE_URL": f"sqlite:///{quote(str(folder))}/refetch.db",
+            "REFETCH_DATABASE_URL": sqlite_url(Path(folder, "refetch.db")),
             "REFETCH_ALLOW_NETWORKS": "127.0.0.0/8",
         }
         config = parse_config(

@@ -4,13 +4,12 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from urllib.parse import quote
 
 from refetch.core.errors import SetupError
 from refetch.store import sources
 from refetch.store.database import UNAVAILABLE, cause
 from refetch.store.migrate import open_database
-from refetch.store.sqlite import sqlite_path
+from refetch.store.sqlite import sqlite_path, sqlite_url
 
 
 async def back_up(database_url: str, target: Path) -> None:
@@ -30,7 +29,7 @@ async def back_up(database_url: str, target: Path) -> None:
             draft = Path(folder) / "copy.db"
             with closing(sqlite3.connect(path, timeout=30)) as live, closing(sqlite3.connect(draft)) as copy:
                 live.backup(copy)
-            database = await open_database(f"sqlite:///{quote(str(draft))}")
+            database = await open_database(sqlite_url(draft))
             try:
                 await sources.mark_restored(database)
             finally:

@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import filelock
 from sqlalchemy import URL, Connection, event, make_url
@@ -26,6 +27,11 @@ def sqlite_path(url: str) -> Path | None:
     if not file or file == ":memory:":
         raise SetupError("REFETCH_DATABASE_URL: must be sqlite:///FILE or postgresql://USER:PASSWORD@HOST/NAME")
     return Path(file).resolve()
+
+
+def sqlite_url(path: Path) -> str:
+    """Escaped, since a `?` or a `%` in the path would otherwise name another file."""
+    return f"sqlite:///{quote(str(path))}"
 
 
 def claim(path: Path, held: ExitStack) -> None:
