@@ -104,15 +104,16 @@ def test_estimates_for_a_filter_that_passes_half_are_off_by_a_twentieth_on_avera
     assert statistics.mean(errors) < 0.05
 
 
+def estimate(found, has_row, seq):
+    samples = [(band, [Waiting(n, n, "x", "", None, None) for n in band.sample if has_row(n)]) for band in found]
+    return Backlog(math.inf, (), samples).pending(Position(seq), Filter(None, None, None))
+
+
 @pytest.mark.parametrize("size", [3000, 10_000, 50_000])
 def test_what_lies_below_a_position_does_not_move_its_estimate(size):
     """As after a second import of the same resources, with another subscription paused since before the first."""
     rows = range(size + 1, 2 * size + 1)
-    samples = [
-        (band, [Waiting(seq, seq, "x", "", None, None) for seq in band.sample if seq in rows])
-        for band in bands(0, rows[-EXACT_ROWS - 1 :])
-    ]
-    assert Backlog(math.inf, (), samples).pending(Position(size), Filter(None, None, None)) == (size, True)
+    assert estimate(bands(0, rows[-EXACT_ROWS - 1 :]), lambda n: n in rows, size) == (size, True)
 
 
 def test_a_position_at_the_top_of_a_band_is_not_lent_the_rows_below_it():
@@ -120,8 +121,4 @@ def test_a_position_at_the_top_of_a_band_is_not_lent_the_rows_below_it():
     newest = range(10**6, 10**6 + EXACT_ROWS + 1)
     found = list(bands(0, newest))
     for seq in (band.numbers[-2] for band in found[2:]):
-        samples = [
-            (band, [Waiting(n, n, "x", "", None, None) for n in band.sample if n <= seq or n > newest[0]])
-            for band in found
-        ]
-        assert Backlog(math.inf, (), samples).pending(Position(seq), Filter(None, None, None)) == (EXACT_ROWS, True)
+        assert estimate(found, lambda n, seq=seq: n <= seq or n > newest[0], seq) == (EXACT_ROWS, True)

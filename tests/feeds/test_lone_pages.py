@@ -88,12 +88,18 @@ async def test_edits_to_a_collection_of_exactly_one_page_are_no_sign_of_a_cap(li
     assert set(await catalog.run(15)) == set(ids)
 
 
-async def test_an_upstream_that_fails_on_the_widest_query_is_still_followed(lite):
+async def failing_on_the_widest_query(lite, age, overlap):
+    """With one old record, and a full page of news."""
     catalog = Catalog(lite, "page", says_more=False)
-    catalog.put("old", age=100)
-    await catalog.follow(page_size=PAGE, overlap_seconds=10)
+    catalog.put("old", age=age)
+    await catalog.follow(page_size=PAGE, overlap_seconds=overlap)
     catalog.before = lambda request: is_listing(request) and httpx.Response(504)
     catalog.put(*names(PAGE))
+    return catalog
+
+
+async def test_an_upstream_that_fails_on_the_widest_query_is_still_followed(lite):
+    catalog = await failing_on_the_widest_query(lite, age=100, overlap=10)
     await catalog.run(5)
     catalog.put("later", age=-5)
     assert await catalog.run(120) == [*names(PAGE), "later"]
@@ -101,11 +107,7 @@ async def test_an_upstream_that_fails_on_the_widest_query_is_still_followed(lite
 
 
 async def test_a_widest_query_that_fails_is_given_up_though_the_news_is_read_between_its_tries(lite):
-    catalog = Catalog(lite, "page", says_more=False)
-    catalog.put("old", age=1000)
-    await catalog.follow(page_size=PAGE, overlap_seconds=120)
-    catalog.before = lambda request: is_listing(request) and httpx.Response(504)
-    catalog.put(*names(PAGE))
+    catalog = await failing_on_the_widest_query(lite, age=1000, overlap=120)
     written_at = lite.clock()
     assert await catalog.run(900) == names(PAGE)
     source = lite.relay.watch.sources["main"]
