@@ -96,7 +96,7 @@ async def test_an_upstream_that_refuses_the_epoch_itself_is_listed_from_just_aft
     catalog = stocked(lite, 3, before=lambda request: since_of(request) < 1 and httpx.Response(400))
     await catalog.follow(baseline=AUTOMATIC)
     catalog.remove("r00000")
-    assert await relisted(catalog) == ["r00000"]
+    assert await relisted(catalog) == ["-r00000"]
 
 
 @pytest.mark.parametrize("tells", ["retry-after", "remaining"])

@@ -35,6 +35,7 @@ async def read_listing(
     scan, context = listing.scan, Context(config, listing.observed)
     runner = Runner(Scanner(scan, "listing", context, HiddenPageGuard()).run(), Fetcher(context, upstream))
     given: dict[str | None, str] = {}  # each resource's last digest, since pages overlap and are read again
+    pages = 0 if resume is None else 1  # at least. A refused request gave no page
     while runner.is_running:
         since = scan.since
         try:
@@ -44,13 +45,14 @@ async def read_listing(
             continue
         if (page := runner.page) is None or page.query.is_check:
             continue
+        pages += page.refusal is None
         if scan.since != since:
             listing.records_before_query = listing.records
         elif page.query.token is None and page.query.since == since and not page.query.is_recheck:
             listing.records = listing.records_before_query
         if len(given) > _REMEMBERED:
             given.clear()
-        yield _piece(page, listing, given, config)
+        yield _rows_of(page, listing, given, config)
 
     assert scan.began is not None
     newest, began = listing.observed.newest_time, scan.began
@@ -59,13 +61,13 @@ async def read_listing(
         paged=scan.paged,
         may_skip=scan.paged and not config.stable_cursors,
         lossy=listing.repeats_ids,
-        edits_hide=scan.requests > 1,
+        edits_hide=pages > 1,
         made_at=began.at,
         newest_change_at=None if newest is None else began.at - max(0, began.stated - newest) / SECOND,
     )
 
 
-def _piece(page: Page, listing: Listing, given: dict[str | None, str], config: TimestampConfig) -> SnapshotRows:
+def _rows_of(page: Page, listing: Listing, given: dict[str | None, str], config: TimestampConfig) -> SnapshotRows:
     rows, digests = [], list[Digest]()
     for item, record in zip(page.items, page.records, strict=True):
         if record.wanted and record.changes and given.get(record.resource) != record.version.digest:
