@@ -5,7 +5,7 @@ import json
 import pytest
 
 from refetch.feeds.feed import SnapshotRows
-from refetch.feeds.timestamp.volatile import without
+from refetch.feeds.volatile import without
 from tests.support.rig import Clock
 from tests.support.vendor import SECRET, mocks
 

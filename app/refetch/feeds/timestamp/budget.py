@@ -3,7 +3,7 @@
 import math
 
 from refetch.config.timestamp import TimestampConfig
-from refetch.feeds.timestamp.stored import Stored
+from refetch.feeds.stored import Stored
 
 CHEAP_REQUESTS = 2  # an overlap that takes no more is read on every poll, in place of the news
 _SAVED_BY_A_POLL = 1

@@ -21,7 +21,7 @@ from refetch.feeds.timestamp.repeated_ids import RepeatedIds
 from refetch.feeds.timestamp.scan import Scan, Scanner, UnreadableError
 from refetch.feeds.timestamp.search import find_newest
 from refetch.feeds.timestamp.versions import as_remembered
-from refetch.feeds.timestamp.volatile import VolatileFields
+from refetch.feeds.volatile import VolatileFields
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError, ThrottledError
 from refetch.upstream.quota import Lane

@@ -12,7 +12,7 @@ from refetch.core.times import to_nanoseconds
 from refetch.feeds.timestamp.queries import Context, Page, Queries, Query, T
 from refetch.feeds.timestamp.timeline import Moment
 from refetch.feeds.timestamp.versions import Versions
-from refetch.feeds.timestamp.volatile import VolatileFields
+from refetch.feeds.volatile import VolatileFields
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError, ThrottledError
 from refetch.upstream.pages import Pages

@@ -6,12 +6,12 @@ from refetch.config.timestamp import TimestampConfig
 from refetch.core.times import SECOND
 from refetch.feeds.feed import Digest, SnapshotEnd, SnapshotPause, SnapshotRows, State
 from refetch.feeds.records import ndjson
+from refetch.feeds.stored import Stored
 from refetch.feeds.timestamp.fetcher import Fetcher, Runner
 from refetch.feeds.timestamp.guards import HiddenPageGuard
 from refetch.feeds.timestamp.observed import Observed
 from refetch.feeds.timestamp.queries import Context, Page
 from refetch.feeds.timestamp.scan import Scan, Scanner
-from refetch.feeds.timestamp.stored import Stored
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import ThrottledError, TooLargeError
 

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from refetch.core.times import DAY
-from refetch.feeds.timestamp.stored import Stored
+from refetch.feeds.stored import Stored
 
 _QUIRK_SECONDS = 86400
 

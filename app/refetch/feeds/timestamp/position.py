@@ -10,11 +10,11 @@ from pydantic import Field
 
 from refetch.core.source.state import Reason
 from refetch.core.times import MINUTE, SECOND, TimeStyle, to_nanoseconds
+from refetch.feeds.stored import Stored
 from refetch.feeds.timestamp.budget import OverlapBudget
 from refetch.feeds.timestamp.observed import Observed
 from refetch.feeds.timestamp.queries import Context, Page
 from refetch.feeds.timestamp.scan import Scan
-from refetch.feeds.timestamp.stored import Stored
 from refetch.feeds.timestamp.timeline import Moment
 
 Phase = Literal[

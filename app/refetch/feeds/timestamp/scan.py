@@ -16,11 +16,11 @@ import math
 from typing import Literal
 
 from refetch.core.times import DAY, SECOND
+from refetch.feeds.stored import Stored
 from refetch.feeds.timestamp import guards
 from refetch.feeds.timestamp.guards import HiddenPageGuard, RunawayGuard, SinceRefusedError
 from refetch.feeds.timestamp.queries import Context, Page, Queries, Query, Row
 from refetch.feeds.timestamp.readings import Readings
-from refetch.feeds.timestamp.stored import Stored
 from refetch.feeds.timestamp.timeline import Moment
 from refetch.upstream.errors import FeedError
 

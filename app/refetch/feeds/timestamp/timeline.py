@@ -2,8 +2,8 @@
 
 from refetch.config.timestamp import TimestampConfig
 from refetch.core.times import DAY, MINUTE, SECOND, to_nanoseconds
+from refetch.feeds.stored import Stored
 from refetch.feeds.timestamp.observed import Observed
-from refetch.feeds.timestamp.stored import Stored
 
 
 class Moment(Stored):

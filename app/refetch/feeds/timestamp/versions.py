@@ -9,7 +9,7 @@ from refetch.core.source.changes import TOMBSTONE, Record, Version, as_name, con
 from refetch.core.times import MINUTE, SECOND, TimeStyle, to_nanoseconds
 from refetch.feeds.records import RecordReader, without_prefixes
 from refetch.feeds.timestamp.queries import Context
-from refetch.feeds.timestamp.volatile import VolatileFields, without
+from refetch.feeds.volatile import VolatileFields, without
 from refetch.upstream.errors import FeedError
 from refetch.upstream.pages import describe
 

@@ -8,7 +8,7 @@ from refetch.core.paths import getter
 from refetch.core.source.changes import as_name
 from refetch.core.times import DAY, to_nanoseconds
 from refetch.feeds.records import RecordReader, without_prefixes
-from refetch.feeds.timestamp.volatile import differing, without
+from refetch.feeds.volatile import differing, without
 from refetch.probe import guesses, layout
 from refetch.probe.sample import Sample, corrected
 from refetch.probe.timestamp.since import since_query

@@ -1,4 +1,4 @@
-"""The base of everything that a timestamp feed stores."""
+"""The base of everything that a feed stores as its state."""
 
 from pydantic import BaseModel, ConfigDict
 
