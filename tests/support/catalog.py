@@ -56,7 +56,7 @@ class Workers:
                 self._delivered = ready
                 await rig.deliver()
             if clock.steady() >= end:
-                return [name for call in rig.subscriber.calls for name in _told(call)]
+                return [name for call in rig.subscriber.calls for name in told(call)]
             if not any(wake.is_set() for wake in wakes.values()):
                 clock.advance(max(min(end, *map(self._due.get, wakes)) - clock.steady(), 0) + 1e-5)
 
@@ -80,7 +80,7 @@ class Workers:
         await self.rig.start(poll=False)
 
 
-def _told(call):
+def told(call):
     if call.type == "source.resync":
         return [call.data["reason"]]
     return ["-" * one["deleted"] + one["id"] for one in call.data.get("resources", ())]

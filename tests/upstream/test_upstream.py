@@ -14,9 +14,8 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from refetch.core.errors import SetupError
-from refetch.upstream import client
 from tests.support.certificates import self_signed
-from tests.support.rig import START
+from tests.support.rig import NEKTIR, NO_BASELINE, START
 
 FEED = "https://feed.test/events"
 EMPTY = {"data": [], "checkpoint": "c0"}
@@ -41,7 +40,7 @@ async def started(rig, **settings):
         (httpx.Response(200, html="<!doctype html><title>Log in</title>"), "HTML, perhaps a login page"),
         (raw(PAGE[:-5]), "cut-off or invalid JSON"),
         (raw(b""), "cut-off or invalid JSON"),
-        (raw(b"[" * 100_000), "cut-off or invalid JSON"),
+        (raw(b"[" * 100_000), "nested deeper than the limit"),
         (httpx.Response(200, json={"items": []}), "no list at `fields.items` (data). The page has the keys: items"),
         (httpx.Response(200, json=[]), "is a list, whose path is `@`"),
         (httpx.Response(401), "401. Check the source's credentials"),
@@ -103,16 +102,15 @@ async def test_encoded_pages(lite, reply, error):
     assert (error or "None") in str((await lite.source())["last_error"])
 
 
-async def test_a_page_that_trickles_in_is_stopped_at_the_deadline(lite, monkeypatch):
+async def test_a_page_that_trickles_in_is_stopped_at_the_deadline(lite):
     async def trickle():
         while True:
             yield b" "
             await asyncio.sleep(0.01)
 
-    monkeypatch.setattr(client, "PAGE_SECONDS", 0.1)
     lite.transport = httpx.MockTransport(lambda _: httpx.Response(200, content=trickle()))
-    await lite.start()
-    assert "longer than the limit of 0.1 s" in (await lite.source())["last_error"]
+    await lite.start(NEKTIR | NO_BASELINE | {"timeout_seconds": 0.1})
+    assert "longer than the limit of 0.1 s. Raise `timeout_seconds`" in (await lite.source())["last_error"]
 
 
 async def test_a_redirect_within_the_origin_is_followed_with_credentials(lite):

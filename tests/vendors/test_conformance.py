@@ -19,6 +19,7 @@ MOCKS = mocks()
 PAGE = 4
 DAY = 86400
 SIMULATED = ("nektir-changes", "nektir-updates")  # by refetch.demo.nektir, which most other tests follow
+LISTS = ("list", "sitemap", "atom")  # their mocks are in tests/feeds/list
 
 
 class Story:
@@ -258,7 +259,7 @@ async def test_the_vendor_takes_the_page_size_that_is_shipped(name):
 
 def test_every_preset_has_a_mock():
     mocked = {mock(None, "https://vendor.test").table["kind"] for mock in MOCKS.values()}
-    assert set(preset_kinds()) - mocked <= {"timestamp", "token", *SIMULATED}
+    assert set(preset_kinds()) - mocked <= {"timestamp", "token", *SIMULATED, *LISTS}
 
 
 def test_every_recipe_has_a_mock():

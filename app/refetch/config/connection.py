@@ -75,6 +75,7 @@ class ConnectionConfig(Call):
     default_params: dict[str, Text] = {}
     param_rules: dict[str, ParamRule] | None = None
     max_requests_per_minute: int | None = Field(None, ge=2, le=1_000_000)
+    timeout_seconds: float = Field(15, ge=0.01, le=600)  # for one request
 
     headers: dict[HeaderName, HeaderText] = {}
     headers_env: dict[HeaderName, Variable] = {}

@@ -11,6 +11,7 @@ from pydantic import BaseModel, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from refetch.config import plugins
+from refetch.config.list import ListConfig
 from refetch.config.numbers import TypedFloat
 from refetch.config.presets import over_preset, preset_kinds
 from refetch.config.settings import MIN_KEY_LENGTH, Settings
@@ -28,7 +29,7 @@ from refetch.targets import target_of
 
 M = TypeVar("M", bound=BaseModel)
 _DAY = 86400
-_ENGINES: dict[str, type[SourceConfig]] = {"timestamp": TimestampConfig, "token": TokenConfig}
+_ENGINES: dict[str, type[SourceConfig]] = {"timestamp": TimestampConfig, "token": TokenConfig, "list": ListConfig}
 
 
 class Declared(Spec):

@@ -19,6 +19,7 @@ class Fields(Model):
     next_cursor: FieldPath = ""
     next_url: FieldPath = ""
     has_more: FieldPath = ""
+    total: FieldPath = ""  # how many records all the pages hold, where `total_header` doesn't say
     checkpoint: FieldPath = ""
     error_code: FieldPath = "error.code || code"
 
@@ -70,6 +71,10 @@ class Layout(Model):
         if self.paging == "url" and not self.fields.next_url:
             raise ValueError('paging = "url" needs `fields.next_url`, the path of the next page\'s URL')
         return self
+
+    @property
+    def items_path(self) -> str:
+        return self.fields.items
 
     @property
     def paginator(self) -> Paginator:

@@ -21,6 +21,7 @@ class Paginator:
     """A way of paging. Subclass either `FollowingPaginator` or `NumberedPaginator`."""
 
     param_setting = "cursor_param"  # the setting that names the parameter in which a token is sent
+    reads_headers = False  # a reply's headers can decide whether another page follows
 
     def __init__(self, layout: "Layout") -> None:
         self.layout = layout
@@ -28,6 +29,10 @@ class Paginator:
     @property
     def param(self) -> str:
         return str(getattr(self.layout, self.param_setting))
+
+    def first_query(self, first_cursor: str | None) -> list[tuple[str, str]]:
+        """The parameter, if any, that asks for the first page."""
+        return [] if first_cursor is None else [(self.param, first_cursor)]
 
 
 class FollowingPaginator(Paginator, ABC):
@@ -46,6 +51,16 @@ class FollowingPaginator(Paginator, ABC):
     def is_url(self, token: str) -> bool:
         """A URL is asked for as it stands. Any other token is sent in `param`."""
         return False
+
+
+class SinglePagePaginator(FollowingPaginator):
+    token_setting = "paging"
+
+    def find_token(self, body: Any, headers: Headers) -> object:
+        return None
+
+    def has_place_for_token(self, body: Any, headers: Headers) -> bool:
+        return True
 
 
 class CursorPaginator(FollowingPaginator):
@@ -73,6 +88,7 @@ class NextUrlPaginator(FollowingPaginator):
 
 class LinkHeaderPaginator(FollowingPaginator):
     token_setting = "paging"
+    reads_headers = True
 
     def find_token(self, body: Any, headers: Headers) -> object:
         return links(headers).get("next")
@@ -86,6 +102,7 @@ class LinkHeaderPaginator(FollowingPaginator):
 
 class HeaderPaginator(FollowingPaginator):
     token_setting = "next_header"
+    reads_headers = True
 
     def find_token(self, body: Any, headers: Headers) -> object:
         return headers.get(self.layout.next_header)
@@ -99,6 +116,11 @@ class HeaderPaginator(FollowingPaginator):
 
 class NumberedPaginator(Paginator, ABC):
     """The client counts the pages itself."""
+
+    reads_headers = True  # for a total, or a link to the next page
+
+    def first_query(self, first_cursor: str | None) -> list[tuple[str, str]]:
+        return [(self.param, str(self.first_number))]
 
     @property
     @abstractmethod
@@ -150,4 +172,5 @@ PAGINATORS: dict[str, type[Paginator]] = {
     "header": HeaderPaginator,
     "page": PageNumberPaginator,
     "offset": OffsetPaginator,
+    "none": SinglePagePaginator,
 }

@@ -3,7 +3,7 @@
 import json
 from abc import abstractmethod
 from datetime import date
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from pydantic import Field, field_validator, model_validator
@@ -71,6 +71,21 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
             return {**table, "limit_param": (table.get("limit_param") or "limit") if has_limit else ""}
         return table
 
+    @model_validator(mode="after")
+    def _pages_unless_listed(self) -> Self:
+        if self.paging == "none" and not self.polls_list_everything:
+            raise ValueError('paging = "none" only works with a `list` source, since a backlog of changes needs pages')
+        return self
+
+    @property
+    def polls_list_everything(self) -> bool:
+        """Whether each poll sees every record, and so needs no baseline to find what has gone."""
+        return False
+
+    @property
+    def reads_xml(self) -> bool:
+        return False
+
     @property
     def position_slot(self) -> tuple[str, str] | None:
         """The position's placeholder, and the setting that names the parameter to use if the placeholder is absent."""
@@ -78,7 +93,7 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
 
     @property
     def is_generic(self) -> bool:
-        """Whether the kind is plain "timestamp" or "token", and not a vendor's preset, for which nothing is guessed."""
+        """Whether the kind is a plain one, such as "list", and not a vendor's preset, for which nothing is guessed."""
         return self.kind == self.engine
 
     @property

@@ -79,12 +79,6 @@ class TimestampConfig(SourceConfig):
     def position_slot(self) -> tuple[str, str]:
         return TIME, "since_param"
 
-    @property
-    def first_token(self) -> str | None:
-        """What is sent to ask for a query's first page."""
-        paginator = self.paginator
-        return str(paginator.first_number) if isinstance(paginator, NumberedPaginator) else self.first_cursor
-
     def number_after(self, token: str | None, page_length: int) -> str:
         """For numbered pages. The first page's token is None."""
         paginator = self.paginator

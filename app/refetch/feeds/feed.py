@@ -1,5 +1,6 @@
 """The `Feed` protocol, through which the poller, the importer and `refetch probe` read any kind of upstream."""
 
+import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -46,6 +47,7 @@ class FeedStatus(NamedTuple):
     polls: float = 1  # the age that `fresh_as_of` reaches in normal running, in poll intervals
     ignored: Sequence[str] = ()
     notes: Sequence[str] = ()  # observed behaviour of the upstream that costs extra requests or resyncs
+    least_interval: float = 0  # the seconds between polls that `earliest_next_poll` leads to
 
 
 class Feed(Protocol):
@@ -61,6 +63,10 @@ class Feed(Protocol):
         The caller cancels it after `seconds`.
         """
         return None
+
+    def earliest_next_poll(self) -> float:
+        """By the steady clock. A feed whose polls are costly can space them further apart than `poll_seconds`."""
+        return -math.inf
 
     def feed_status(self, state: State) -> FeedStatus:
         return FeedStatus()

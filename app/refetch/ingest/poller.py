@@ -23,7 +23,7 @@ from refetch.store.source import sources
 from refetch.store.source.polls import Polls
 from refetch.store.source.sources import Lease, LostCommitError
 from refetch.upstream.client import Upstream
-from refetch.upstream.errors import FeedError, ThrottledError
+from refetch.upstream.errors import TOO_DEEP, FeedError, ThrottledError
 
 log = structlog.get_logger()
 
@@ -108,7 +108,7 @@ class Poller:
     async def _change_login(self) -> Source:
         """Requests a baseline, or starts the source anew, since other credentials may see other records."""
         async with self._polls.edit(self._lease) as (connection, source):
-            if source.has_position:
+            if source.has_position and not self._config.polls_list_everything:
                 await sources.discard_import(connection, source.name)
                 if self._config.has_baselines and source.baseline.generation and source.baseline.refused is None:
                     source.baseline.requested = True
@@ -214,15 +214,15 @@ class Poller:
             telemetry.POLLS.labels(name, "ok" if end is None else "throttled").inc()
             self._failures = 0
             due_at = started_at + self._quota.poll_interval(now) if end is None else now
-            self._due_at = max(due_at, self._throttled_until)
+            self._due_at = max(due_at, self._throttled_until, self._feed.earliest_next_poll())
             return None
         telemetry.POLLS.labels(name, "failed").inc()
-        error = end if isinstance(end, FeedError) else FeedError(f"unexpected {type(end).__name__}: {end}")
+        error = _as_feed_error(end)
         self._failures = 1 if progressed and error.transient else self._failures + 1
-        self._due_at = now + retry_delay(self._failures, error.retry_after)
+        self._due_at = max(now + retry_delay(self._failures, error.retry_after), self._feed.earliest_next_poll())
         text = self._upstream.explain(error)
         log.warning("poll failed", source=name, error=text)
-        log.debug("traceback", exc_info=None if error is end else end)
+        log.debug("traceback", exc_info=None if isinstance(end, FeedError | RecursionError) else end)
         return text
 
     def _record_outcome(self, source: Source, end: Exception | None, error: str | None) -> None:
@@ -232,7 +232,7 @@ class Poller:
         reading.waiting_until = self._clock() + self._throttled_until - now if self._throttled_until > now else None
         if end is None:
             status = self._feed.feed_status(reading.state)
-            source.fresh.interval = status.polls * self._quota.poll_interval(now)
+            source.fresh.interval = status.polls * max(self._quota.poll_interval(now), status.least_interval)
             reading.ignored = [self._upstream.explain(path) for path in status.ignored]
             reading.notes = list(status.notes)
 
@@ -249,3 +249,9 @@ class Poller:
             else:
                 telemetry.RECOVERIES.labels(name, reason).inc()
                 log.warning("recovered", source=name, reason=reason)
+
+
+def _as_feed_error(error: Exception) -> FeedError:
+    if isinstance(error, RecursionError):  # it could be parsed, but not compared
+        return FeedError(f"the upstream answered with {TOO_DEEP}")
+    return error if isinstance(error, FeedError) else FeedError(f"unexpected {type(error).__name__}: {error}")

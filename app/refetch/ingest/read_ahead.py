@@ -19,7 +19,7 @@ async def read_ahead(
 ) -> AsyncGenerator[tuple[list[Step], End | None]]:
     """Reads up to `most` steps ahead, and yields them in batches. The last batch comes with an `End`.
 
-    Reading stops early once `until` returns.
+    After a step with `list_writes`, reading waits until the caller has stored it. It stops early once `until` returns.
     """
     queue = asyncio.Queue[Step | End](most)
 
@@ -27,6 +27,8 @@ async def read_ahead(
         try:
             async for step in steps:
                 await queue.put(step)
+                if step.list_writes is not None:
+                    await queue.join()
         except Exception as error:
             await queue.put(End(error))  # queued after the steps already read, so that those are still stored
         else:
@@ -44,5 +46,7 @@ async def read_ahead(
             ready = [await queue.get(), *(queue.get_nowait() for _ in range(queue.qsize()))]
             end = next((item for item in ready if isinstance(item, End)), None)
             yield [item for item in ready if isinstance(item, Step)], end
+            for _ in ready:
+                queue.task_done()
     finally:
         await cancel(*tasks)

@@ -9,6 +9,7 @@ from refetch.ingest.baseline.importer import Importer
 from refetch.ingest.poller import Poller
 from refetch.loops import cancel, run_forever
 from refetch.store.db.database import Database
+from refetch.store.source.listed import ListedResources
 from refetch.store.source.logins import Logins
 from refetch.store.source.polls import Polls
 from refetch.store.source.source_cache import SourceCache
@@ -28,7 +29,7 @@ class SourceWorkers:
     ) -> None:
         self.lease, self.upstream = lease, upstream
         upstream.keep_tokens_in(Logins(database))
-        feed = open_feed(upstream.config, upstream)
+        feed = open_feed(upstream.config, upstream, ListedResources(database, lease.source))
         self.poller = Poller(database, polls, feed, upstream, lease)
         self.importer = None
         if upstream.config.has_baselines:

@@ -17,8 +17,9 @@ _PIECE = 32 * 1024
 class Limits:
     """The limits of size and time for one reply. Only time spent waiting for the upstream counts."""
 
-    def __init__(self, what: str, seconds: float, size: float) -> None:
-        self._what, self._seconds, self._size = what, seconds, size
+    def __init__(self, what: str, seconds: float, size: float, setting: str | None = None) -> None:
+        """`setting` is the name of the one that allows more seconds, if there is one."""
+        self._what, self._seconds, self._size, self._setting = what, seconds, size, setting
         self._waited, self._read = 0.0, 0
 
     @asynccontextmanager
@@ -31,7 +32,8 @@ class Limits:
                 yield
         except TimeoutError:
             message = f"{self._what} took longer than the limit of {self._seconds:g} s"
-            raise FeedError(message, transient=True) from None
+            advice = f". Raise `{self._setting}`, or lower `page_size`" if self._setting else ""
+            raise FeedError(message + advice, transient=True) from None
         except httpx.HTTPError as error:
             cause = f"{type(error).__name__}: {error}".rstrip(": ")
             hint = ". For a private CA, set `ca_file`" if "CERTIFICATE_VERIFY_FAILED" in cause else ""

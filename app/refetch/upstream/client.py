@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import aclosing, asynccontextmanager
+from typing import Any
 
 import httpx
 
@@ -14,18 +15,18 @@ from refetch.core.backoff import parse_retry_after
 from refetch.core.errors import SetupError
 from refetch.core.security.redaction import printable
 from refetch.net.slots import Slots
+from refetch.upstream import xml
 from refetch.upstream.auth.credentials import Credentials
 from refetch.upstream.auth.logins import open_login
 from refetch.upstream.auth.refresh import TokenStore
 from refetch.upstream.bodies import MIB, Limits, pieces
-from refetch.upstream.errors import FeedError, ThrottledError
+from refetch.upstream.errors import TOO_DEEP, FeedError, ThrottledError
 from refetch.upstream.quota import Lane, Quota, allowance
 from refetch.upstream.reply import Reply, encoding_of, judge
 from refetch.upstream.request import Request, with_missing
 from refetch.upstream.session import Session
 from refetch.upstream.tls import tls_context
 
-PAGE_SECONDS = 15.0
 PAGE_BYTES = 32 * MIB
 _MAX_REDIRECTS = 5
 _MAX_TOKENS = 3  # access tokens tried for one request: the current one, one stored by another replica, and a new one
@@ -107,7 +108,8 @@ class Upstream:
 
     async def ask(self, request: Request, lane: Lane = "news", held_seconds: float = 0) -> Reply:
         """Fetches one page. `held_seconds` is how long the upstream may hold a long poll open before it answers."""
-        limits = Limits("a page", PAGE_SECONDS + held_seconds, PAGE_BYTES)
+        most_bytes = xml.MOST_BYTES if self.config.reads_xml else PAGE_BYTES
+        limits = Limits("a page", self.config.timeout_seconds + held_seconds, most_bytes, "timeout_seconds")
         self._spend_budget(lane)
         async with self._session.slot(held_seconds > 0):
             return await self._fetch(request, limits, lane, self._read)
@@ -123,11 +125,9 @@ class Upstream:
 
     def parse(self, response: httpx.Response, body: bytes) -> Reply:
         try:
-            # Unlike orjson, `json` keeps integers of any size exact, and accepts a page with one invalid string.
-            value, unreadable = json.loads(body.decode(encoding_of(response)).removeprefix("\ufeff")), None
-        except (ValueError, LookupError, RecursionError) as error:
-            html = "HTML, perhaps a login page. Check `url` and credentials"
-            value, unreadable = None, html if body.lstrip().startswith(b"<") else f"cut-off or invalid JSON ({error})"
+            value, unreadable = xml.parse_xml(body) if self.config.reads_xml else _parse_json(response, body), None
+        except ValueError as error:
+            value, unreadable = None, str(error)
 
         def excerpt() -> str:
             return self.excerpt(body[:16384].decode(errors="replace"))
@@ -207,3 +207,17 @@ class Upstream:
             response = await self._session.send_for_login(request)
         async with aclosing(response):
             return response, b"".join([piece async for piece in pieces(response, limits)])
+
+
+def _parse_json(response: httpx.Response, body: bytes) -> Any:
+    """Raises ValueError, whose message names what the reply is."""
+    try:
+        # Unlike orjson, `json` keeps integers of any size exact, and accepts a page with one invalid string.
+        return json.loads(body.decode(encoding_of(response)).removeprefix("\ufeff"))
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    except (ValueError, LookupError) as error:
+        if body.lstrip().startswith(b"<?xml"):
+            raise ValueError('XML. A `list` source can read that, with `format = "xml"`') from None
+        html = "HTML, perhaps a login page. Check `url` and credentials"
+        raise ValueError(html if body.lstrip().startswith(b"<") else f"cut-off or invalid JSON ({error})") from None

@@ -1,5 +1,7 @@
 """The errors that end a poll or a snapshot early."""
 
+TOO_DEEP = "JSON that is nested deeper than the limit of a few hundred levels"
+
 
 class FeedError(Exception):
     """Reading failed, and the position is unchanged. The message names the cause, and any setting to check."""

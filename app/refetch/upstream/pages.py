@@ -74,7 +74,7 @@ class Pages:
 
     def items(self, reply: Reply) -> list[Any]:
         path = self._config.fields.items
-        items = [] if reply.empty else getter(path)(reply.ok())
+        items = [] if reply.empty else getter(self._config.items_path)(reply.ok())
         if not isinstance(items, list):
             found = f"The page {describe(reply.json)}. Its reply: {self._upstream.excerpt(json.dumps(reply.json))}"
             raise FeedError(f"there is no list at `fields.items` ({path}). {found}")
@@ -83,6 +83,12 @@ class Pages:
     def has_more(self, reply: Reply) -> bool | None:
         value = getter(self._config.fields.has_more)(reply.json)
         return None if value is None else value not in (False, "false", "0")
+
+    def total(self, reply: Reply) -> int | None:
+        """How many records all the pages hold, if the reply says."""
+        path = self._config.fields.total
+        text = str(getter(path)(reply.json) if path else reply.response.headers.get(self._config.total_header))
+        return int(text) if text.isascii() and text.isdecimal() and len(text) < 19 else None
 
     def says_more(self, reply: Reply) -> bool | None:
         """Whether a numbered page says that another follows, in its body or Link header. None if it doesn't say."""
@@ -118,9 +124,9 @@ class Pages:
                 raise self.no_cursor(reply, "the page says that there is more")
             return False if self.has_paging_fields(reply) else None, None
         number = paginator.first_number if token is None else int(token)
-        more, total = self.says_more(reply), reply.response.headers.get(self._config.total_header, "")
-        if more is None and total.isdecimal():
-            more = paginator.has_more(number, length, int(total))
+        more, total = self.says_more(reply), self.total(reply)
+        if more is None and total is not None:
+            more = paginator.has_more(number, length, total)
         return more, str(paginator.number_after(number, stride))
 
     async def confirm_end(self, query: Query, reply: Reply, lane: Lane = "news") -> None:

@@ -1,5 +1,6 @@
 """What an upstream answered, and what the source's rules make of it. No I/O."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
@@ -11,6 +12,7 @@ from refetch.config.layout import Layout
 from refetch.config.rules import Rule
 from refetch.core.backoff import parse_retry_after
 from refetch.core.paths import getter
+from refetch.core.source.changes import digest
 from refetch.core.times import http_date
 from refetch.upstream.errors import FeedError
 
@@ -40,6 +42,11 @@ class Reply:
     def refused(self) -> bool:
         """Whether the reply is a permanent error, so that the same request would get it again."""
         return self.error is not None and not self.error.transient
+
+    @property
+    def refusal_kind(self) -> str:
+        """Equal for refusals that mean the same, whatever numbers their messages hold."""
+        return digest([self.response.status_code, self.code, re.sub(r"\d+", "", str(self.json))[:200]])
 
     @property
     def date(self) -> float | None:

@@ -10,7 +10,7 @@ from refetch.config.file import parse_config
 from refetch.config.settings import settings_from
 from refetch.core.errors import SetupError
 from refetch.feeds.engines import open_feed
-from refetch.feeds.token import frames, reader, stream, stream_reader
+from refetch.feeds.token import frames, reader, stream_reader
 from refetch.feeds.token.frames import Frame, Framer
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError, ThrottledError
@@ -181,10 +181,9 @@ async def test_what_came_before_a_throttle_is_kept():
     assert (reading.ids, reading.vouched) == (["r2"], [])
 
 
-async def test_a_stream_that_stalls_inside_a_message_fails(monkeypatch):
-    monkeypatch.setattr(stream, "PAGE_SECONDS", 0.05)
+async def test_a_stream_that_stalls_inside_a_message_fails():
     with pytest.raises(FeedError, match="stalled"):
-        await Reading(STREAM, Open(b'{"data": [')).poll()
+        await Reading(STREAM | {"timeout_seconds": 0.05}, Open(b'{"data": [')).poll()
 
 
 async def test_a_stream_that_gives_no_first_checkpoint_says_so(monkeypatch):

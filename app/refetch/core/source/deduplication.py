@@ -67,6 +67,7 @@ def is_quiet(steps: Iterable[Step], known: Mapping[str, Remembered]) -> bool:
     deduplicator = Deduplicator(dict(known))
     for step in steps:
         deduplicator.sift(step.records, step.floor, step.silent)
-        if step.gap or step.forget or step.cursor_expired or deduplicator.count or deduplicator.remember:
+        has_own_writes = step.gap or step.forget or step.cursor_expired or step.list_writes
+        if has_own_writes or deduplicator.count or deduplicator.remember:
             return False
     return True

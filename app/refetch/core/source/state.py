@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 from refetch.core.backoff import doubling
 from refetch.core.source.changes import Record
+from refetch.core.source.listed import ListWrites
 
 Reason = Literal[
     "source_started",
@@ -50,6 +51,7 @@ class Step(NamedTuple):
     cursor_expired: bool = False
     caught_up: bool = False  # The feed has been read to its end, so changes need not be held back any longer.
     fresh_as_of: float | None = None  # Every change that the feed showed at this time has been read.
+    list_writes: ListWrites | None = None  # A list feed reads these back, so it waits until they are committed.
 
 
 @dataclass(slots=True)

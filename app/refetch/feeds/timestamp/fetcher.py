@@ -1,13 +1,11 @@
 """Making the requests that a rule asks for. This package has no other I/O."""
 
-import re
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 from typing import Generic
 
 from refetch.config.timestamp import TimestampConfig
-from refetch.core.source.changes import digest
 from refetch.core.times import to_nanoseconds
 from refetch.feeds.timestamp.queries import Context, Page, Queries, Query, T
 from refetch.feeds.timestamp.timeline import Moment
@@ -26,7 +24,7 @@ def first_page_query(config: TimestampConfig, since: int) -> list[tuple[str, str
     if config.earliest_time is not None:
         since = max(since, to_nanoseconds(config.earliest_time.timestamp()))
     pairs = [(config.since_param, config.since_template.replace("{time}", config.time_style.write(since)))]
-    return pairs if config.first_token is None else [*pairs, (config.paginator.param, config.first_token)]
+    return pairs + config.paginator.first_query(config.first_cursor)
 
 
 class Fetcher:
@@ -48,7 +46,7 @@ class Fetcher:
         made.proven = self._timeline.proven_time(made.at, made.stated)
         page = Page(query, made, clock.steady(), has_date=reply.date is not None)
         if reply.refused:
-            page.refusal, page.refusal_kind = reply.error, _kind_of(reply)
+            page.refusal, page.refusal_kind = reply.error, reply.refusal_kind
             by_cursor = query.token is not None and not config.numbered
             page.cursor_expired = by_cursor and reply.matches(config.errors.cursor_expired)
             return page
@@ -88,10 +86,6 @@ class Fetcher:
         else:
             stride = max(length, query.stride) if length else query.size or self._config.page_size
             page.more, page.next_token = self._pages.next_page(reply, query.token, length, stride)
-
-
-def _kind_of(refusal: Reply) -> str:
-    return digest([refusal.response.status_code, refusal.code, re.sub(r"\d+", "", str(refusal.json))[:200]])
 
 
 class Runner(Generic[T]):

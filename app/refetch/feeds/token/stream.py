@@ -11,7 +11,7 @@ from refetch.config.token import StreamConfig
 from refetch.feeds.token.frames import Framer
 from refetch.loops import cancel
 from refetch.upstream.bodies import Limits, pieces
-from refetch.upstream.client import PAGE_SECONDS, Upstream
+from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError
 from refetch.upstream.quota import Lane
 from refetch.upstream.reply import Reply
@@ -34,7 +34,8 @@ async def read_stream(
     """
     accept = {"Accept": "text/event-stream"} if stream.format == "sse" else {}
     request = request._replace(headers={**accept, **request.headers})
-    async with upstream.download(request, Limits("the stream", PAGE_SECONDS, 0), lane) as opening:
+    timeout = upstream.config.timeout_seconds
+    async with upstream.download(request, Limits("the stream", timeout, 0), lane) as opening:
         if opening.error is not None:
             yield [StreamMessage(opening)]
             return
@@ -53,7 +54,7 @@ async def read_stream(
         try:
             while True:
                 started = time.monotonic()
-                allowed_silence = PAGE_SECONDS if framer.is_inside_message else stream.quiet_seconds
+                allowed_silence = timeout if framer.is_inside_message else stream.quiet_seconds
                 await asyncio.wait([next_read], timeout=max(0.0, allowed_silence - silent_for))
                 silent_for += time.monotonic() - started
                 if not next_read.done():

@@ -1,8 +1,7 @@
 """Proving that a resource which a listing lacks has been deleted. It is announced at once either way.
 
-A cache or a lagging replica can lack a record that changed lately, and pages that shift can skip any record.
-So `deleted` is set at once only if neither can be the cause. Otherwise the resource is kept as an *absence*, with the
-baseline's digests, until later listings settle it.
+A resource that one listing can't prove deleted is kept as an *absence*, with the baseline's digests, until later
+listings settle it. `Evidence` has the rule.
 """
 
 from collections.abc import Container, Sequence
@@ -11,6 +10,7 @@ from typing import NamedTuple, Self
 from pydantic import BaseModel
 
 from refetch.config.source import SourceConfig
+from refetch.core.source.absence import Evidence
 from refetch.core.source.changes import Change
 from refetch.feeds.feed import Feed, SnapshotEnd
 from refetch.ingest.baseline.buckets import StoredBuckets, pack
@@ -22,7 +22,6 @@ from refetch.store.source.baselines import Baseline
 Chunk = tuple[str, int, bytes]
 
 _ABSENCES, _NOTES = "#absences", "#notes"  # the names of a baseline's chunks
-_LISTINGS_THAT_PROVE = 3
 _MOST_LISTINGS_OF_A_LOG = 5  # an absence is kept for so many, in case the source only seemed to be a log
 
 
@@ -62,10 +61,12 @@ class Deletions:
         self._seems_log = self._notes.is_log or bool(old_notes and old_notes.is_log)
         self._can_delete = can_delete
         self._is_export = all(end.counted for end in snapshot_ends)
-        self._may_skip = all(end.may_skip for end in snapshot_ends)
-        self._edits_hide = all(end.edits_hide for end in snapshot_ends)
         made_at = min(new.started_at, *(end.made_at or new.started_at for end in snapshot_ends))
-        self._shows_all_before = made_at - feed.overlap_seconds()
+        self._evidence = Evidence(
+            may_skip=all(end.may_skip for end in snapshot_ends),
+            edits_hide=all(end.edits_hide for end in snapshot_ends),
+            shows_all_before=made_at - feed.overlap_seconds(),
+        )
         self._proven = set[tuple[str, str]]()
 
     @classmethod
@@ -112,8 +113,7 @@ class Deletions:
             if self._seems_log and listings >= _MOST_LISTINGS_OF_A_LOG:
                 continue
             absences[resource] = _Absence(key, listings + 1, first_at)
-            has_enough_listings = listings + 1 >= _LISTINGS_THAT_PROVE or not self._may_skip
-            if first_at <= self._shows_all_before and has_enough_listings and not self._seems_log:
+            if self._evidence.proves(listings + 1, first_at) and not self._seems_log:
                 proven.append(Change(type, id, key, deleted=True))
                 self._proven.add(resource)
         return proven, [(_ABSENCES, bucket, pack(absences))] if absences else []
@@ -127,7 +127,5 @@ class Deletions:
     def is_proven_at_once(self, last_announced: outbox.Entry | None) -> bool:
         """Whether a resource that this baseline is the first to lack can be announced as deleted straight away."""
         changed_at = last_announced.changed_at if last_announced else self._notes.unannounced_changed_at
-        # If an upstream replica lags, the feed may not yet have reported an edit that hid the record.
-        is_whole = not (self._may_skip or self._edits_hide)
-        is_proven = self._is_export or (is_whole and changed_at <= self._shows_all_before)
+        is_proven = self._is_export or self._evidence.proves_at_once(changed_at)
         return is_proven and self._can_delete and not self._seems_log

@@ -17,7 +17,7 @@ from refetch.store.db import dialect
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
 from refetch.store.db.tables import outbox, seen, webhook_ids
-from refetch.store.source import sources
+from refetch.store.source import listed, sources
 
 FormerKeys = Mapping[tuple[str, str], str]  # A resource's former key, by its type and id.
 
@@ -44,6 +44,8 @@ async def record(
     """
     count, recoveries, remembered, start = 0, list[str](), dict[str, Remembered](), 0
     for end, step in enumerate(steps, 1):
+        if step.list_writes is not None:
+            await listed.write(database, connection, source.name, step.list_writes)
         # A gap, a `forget` or a freshness time applies right after its own step. So the steps are stored in runs, each
         # of which ends at such a step.
         if not (step.gap or step.forget or step.fresh_as_of is not None or end == len(steps)):

@@ -107,6 +107,26 @@ seen = Table(  # what is remembered of feed records, for deduplication
     sqlite_with_rowid=False,
 )
 
+listed_pages = Table(  # each page of a `list` source, as its last listing showed it
+    "listed_pages",
+    metadata,
+    _key("source"),
+    _key("number", Integer),
+    *_required(LargeBinary, "content"),  # JSON
+)
+
+listed_resources = Table(  # what subscribers were last told of each resource of a `list` source
+    "listed_resources",
+    metadata,
+    *map(_key, ("source", "type", "id")),
+    *_required(Text, "entry"),  # JSON
+    *_required(Integer, "page"),
+    *_required(Double, "changed_at"),
+    *_optional(BigInteger, "absent_from"),
+    *_optional(Double, "absent_at"),
+    Index("listed_resources_page", "source", "page", "type", "id"),
+)
+
 webhook_ids = Table(
     "webhook_ids",
     metadata,

@@ -17,6 +17,7 @@ from refetch.core.subscription.parking import SourceSummary
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
 from refetch.store.db.tables import baselines, new_version, replicas, seen, sources
+from refetch.store.source import listed
 from refetch.store.subscription import parking
 
 # The columns that are plain fields of `Source`, in the order of those fields.
@@ -147,6 +148,7 @@ async def start_anew(connection: AsyncConnection, source: Source) -> None:
     source.reading.state, source.reading.error, source.reading.login = {}, None, None
     source.deduplication.floor, source.baseline, source.started_seq = None, BaselineState(), source.head
     await connection.execute(delete(seen).where(seen.c.source == source.name))
+    await listed.forget(connection, source.name)
     await discard_import(connection, source.name)
 
 
