@@ -72,7 +72,7 @@ def init() -> None:
         "1. Edit .env": "Add the API's secret, if it has one, as in ERP_KEY=...",
         "2. refetch add NAME URL": "Work out that feed's settings. Name the secret: --bearer-token-env ERP_KEY",
         "3. refetch serve": "Run the relay",
-        "4. refetch listen": "Watch callbacks, in a second terminal",
+        "4. refetch listen": "Watch changes, in a second terminal",
     }
     table(["", ""], steps.items())
 
