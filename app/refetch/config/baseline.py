@@ -41,6 +41,7 @@ class Index(Model):
 class BaselineConfig(Model):
     # If unset, it is derived from the number of requests that a listing takes.
     every_seconds: float | None = Field(None, ge=0)
+    watch_total: bool = False  # start a baseline when the collection's total falls
     keep_rows: bool = False
     deletes: bool = True  # whether a resource that is no longer listed has been deleted
     max_records: int = Field(2_000_000, ge=1, le=10**9)

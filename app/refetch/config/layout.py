@@ -34,11 +34,11 @@ class Fields(Model):
 
 
 class Also(Model):
-    """Another resource that a record announces, if the record names it."""
+    """Other resources that a record announces, if it names any. `id` finds one id or a list of them."""
 
     type: ResourceType
     id: FieldPath
-    key: FieldPath = ""
+    key: FieldPath = ""  # for a list of ids, a list of the same length
 
 
 class Layout(Model):

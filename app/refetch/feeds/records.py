@@ -39,8 +39,8 @@ class RecordReader:
         text = _times_text(times)
         changes = [Change(type, id, as_name(self._key(item)), self._deleted(item) not in NOT_DELETED, text, content)]
         for other_type, get_id, get_key in self._also:
-            if (other_id := as_name(get_id(item))) is not None:
-                changes.append(Change(other_type, other_id, as_name(get_key(item)), False, text))
+            for other_id, key in _keys_by_id(get_id(item), get_key(item)).items():
+                changes.append(Change(other_type, other_id, key, False, text))
         return tuple(changes)
 
     def require_names(self, items: list[Any], records: list[Record]) -> bool:
@@ -67,6 +67,18 @@ def without_prefixes(row: Any, prefixes: tuple[str, ...]) -> Any:
 
 def ndjson(rows: Iterable[Any]) -> bytes:
     return b"".join(json.dumps(row, separators=(",", ":")).encode() + b"\n" for row in rows)
+
+
+def _keys_by_id(ids: Any, keys: Any) -> dict[str, str | None]:
+    """Pairs what the two paths of an `also` found. Only the size of a reply limits how many ids there are.
+
+    JMESPath leaves nulls out of a list that it builds. So where the lengths differ, no key can be matched to its id.
+    """
+    if type(ids) is not list:
+        return {} if (id := as_name(ids)) is None else {id: as_name(keys)}
+    if type(keys) is not list or len(keys) != len(ids):
+        keys = [None] * len(ids)
+    return {id: as_name(key) for id, key in zip(map(as_name, ids), keys, strict=True) if id is not None}
 
 
 def _times_text(times: Any) -> str:

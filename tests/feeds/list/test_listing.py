@@ -190,6 +190,14 @@ async def test_a_renamed_key_and_both_parents_are_announced(lite):
     assert await shelf.poll() == ["a", "B"]
 
 
+async def test_each_id_that_a_list_in_a_record_has_or_had_is_announced(lite):
+    shelf = await Shelf(lite).put("a", "b", tags=["x", "y"]).follow(also=[{"type": "tag", "id": "tags"}])
+    shelf.put("a", tags=["y", "z"])
+    assert await shelf.poll() == ["a", "y", "z", "x"]
+    shelf.remove("a")
+    assert sorted(await shelf.poll()) == ["a", "y", "z"]
+
+
 async def test_a_field_that_changes_on_every_read_is_ignored_from_the_start(lite):
     reads = itertools.count()
     shelf = Shelf(lite, present=lambda record: record | {"file": {"url": f"signed-{next(reads)}"}})
