@@ -135,13 +135,13 @@ def test_an_entry_by_key_is_dropped_by_any_change_that_may_be_its_own(core, keys
     assert not core.serves(SKU)
 
 
-def test_nothing_vouches_for_a_key_since_a_rename_may_not_name_it(core):
+def test_no_freshness_applies_to_a_key_since_a_rename_may_not_name_it(core):
     core.load(SKU)
     core.beat(60)
     assert not core.serves(SKU)
 
 
-def test_an_entry_of_two_sources_needs_both_to_vouch(core):
+def test_an_entry_of_two_sources_needs_both_to_be_fresh(core):
     core.load(ONE, ORDER)
     core.beat(100)
     assert not core.serves(ONE, ORDER)
@@ -149,7 +149,7 @@ def test_an_entry_of_two_sources_needs_both_to_vouch(core):
     assert core.serves(ONE, ORDER)
 
 
-def test_what_was_loaded_before_the_first_event_is_never_vouched_for():
+def test_what_was_loaded_before_the_first_event_never_counts_as_fresh():
     core = Core(connected=False)
     core.load(ONE)
     load = core.store.begin((TWO,), (TWO,))
@@ -180,7 +180,7 @@ def test_an_unreadable_event_loses_the_position_and_an_unknown_one_does_not(core
 
 
 @pytest.mark.parametrize("first", [True, False])
-def test_an_event_that_sat_in_a_buffer_vouches_only_for_when_it_was_sent(core, first):
+def test_an_event_that_sat_in_a_buffer_is_only_fresh_as_of_when_it_was_sent(core, first):
     core.load(ONE)
     core.now += 100
     if first:
@@ -193,7 +193,7 @@ def test_an_event_that_sat_in_a_buffer_vouches_only_for_when_it_was_sent(core, f
     assert not core.serves(ONE)
 
 
-def test_a_relays_clock_that_jumps_ahead_vouches_for_nothing_on_that_connection(core):
+def test_a_relays_clock_that_jumps_ahead_proves_no_freshness_on_that_connection(core):
     core.load(ONE)
     core.skew += 3600
     assert not core.beat(100)
@@ -212,7 +212,7 @@ def test_a_relays_clock_that_is_set_back_is_measured_again(core):
     assert core.serves(ONE)
 
 
-def test_a_fresh_as_of_from_a_clock_that_ran_ahead_does_not_go_on_vouching(core):
+def test_a_fresh_as_of_from_a_clock_that_ran_ahead_does_not_go_on_counting(core):
     core.load(ONE)
     ahead = core.relay + 200
     for second in range(1, 300):

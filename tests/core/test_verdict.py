@@ -159,7 +159,7 @@ def test_a_late_source_is_named_and_not_those_that_keep_up_with_it():
     assert finding.cause == "a rate limit holds up its next poll for 20 s"
 
 
-def test_a_time_in_the_future_vouches_for_nothing():
+def test_a_time_in_the_future_proves_no_freshness():
     world = World()
     world.change("slow")
     world.poll("slow")

@@ -80,7 +80,7 @@ async def test_a_backlog_larger_than_a_message_may_be_is_read_in_fragments(lite,
     assert await lite.news() == [f"k{n}" for n in range(8)]
 
 
-async def test_a_cluster_that_is_never_quiet_is_still_vouched_for(lite, etcd):
+async def test_a_cluster_that_is_never_quiet_still_becomes_fresh(lite, etcd):
     async def write():
         for n in itertools.count():
             await etcd.put(f"k{n}")

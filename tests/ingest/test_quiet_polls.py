@@ -97,7 +97,7 @@ async def test_a_quiet_poll_of_a_lost_lease_is_refused_and_the_others_are_not(ri
     assert [seconds((await rig.source(name))["fresh_as_of"]) for name in ("s0", "s1")] == [before, rig.clock()]
 
 
-async def test_a_quiet_commit_that_fails_vouches_for_nothing(rig, monkeypatch):
+async def test_a_quiet_commit_that_fails_claims_no_freshness(rig, monkeypatch):
     await rig.start()
     before = rig.clock()
     fail_once(rig, monkeypatch, "UPDATE sources SET round_used")

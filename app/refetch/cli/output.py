@@ -93,11 +93,11 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def relative(moment: str | None, absent: str = "-") -> str:
+def relative(moment: str | None, absent: str = "-", now: str = "just now") -> str:
     if moment is None:
         return absent
     seconds = time.time() - datetime.fromisoformat(moment).timestamp()
     units = ((86400, "d"), (3600, "h"), (60, "min"))
     size, unit = next(((size, unit) for size, unit in units if abs(seconds) >= 2 * size), (1, "s"))
     amount = round(abs(seconds) / size)
-    return "just now" if not amount else f"{amount} {unit} ago" if seconds > 0 else f"in {amount} {unit}"
+    return now if not amount else f"{amount} {unit} ago" if seconds > 0 else f"in {amount} {unit}"

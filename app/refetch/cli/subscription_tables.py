@@ -33,7 +33,7 @@ def show_health(found: list[Json]) -> None:
     for one in found:
         if one["last_error"]:
             say()
-            retry = f" (next try {relative(one['next_attempt_at'])})" if one["next_attempt_at"] else ""
+            retry = f" (next try {relative(one['next_attempt_at'], now='now')})" if one["next_attempt_at"] else ""
             say((f"{one['id']}: ", "bold"), (one["last_error"], "red"), retry, indent=2)
 
 

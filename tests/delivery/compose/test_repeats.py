@@ -40,7 +40,7 @@ async def test_a_resource_is_repeated_once_after_its_last_change_even_across_a_r
     assert [await rig.news(after=wait) for wait in (29, 1, 29, 1, 600)] == [[], ["b"], [], ["a"], []]
 
 
-async def test_a_repeat_says_so_and_vouches_for_nothing(lite):
+async def test_a_repeat_says_so_and_claims_no_freshness(lite):
     await started(lite)
     await lite.invalidate("a")
     await lite.news()

@@ -178,7 +178,7 @@ async def test_an_edit_of_the_record_that_a_cap_is_passed_by_is_no_resync(lite):
     assert set(await catalog.run(20)) == set(ids)
 
 
-def test_news_that_was_under_way_when_a_pass_ended_cannot_vouch_for_it():
+def test_news_that_was_under_way_when_a_pass_ended_cannot_prove_it():
     """It may be past the page that a record moved to. The two only run side by side when the news is throttled."""
 
     def scan(at, **fields):

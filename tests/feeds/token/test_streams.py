@@ -74,7 +74,7 @@ class Reading:
         return [record.changes[0].id for step in self.steps if not step.silent for record in step.records]
 
     @property
-    def vouched(self):
+    def fresh_checkpoints(self):
         return [step.state["checkpoint"] for step in self.steps if step.fresh_as_of]
 
 
@@ -108,7 +108,7 @@ async def test_a_broken_object_in_an_envelope_fails_the_poll():
 async def test_without_an_envelope_a_name_with_no_data_is_passed_over():
     text = f"event: ping\n\nevent: any\ndata: {json.dumps(page(2))}\n\n"
     reading = await Reading({"stream": {"format": "sse"}}, event_stream(text), event_stream("")).poll()
-    assert (reading.ids, reading.vouched) == (["r2"], ["2"])
+    assert (reading.ids, reading.fresh_checkpoints) == (["r2"], ["2"])
 
 
 def test_json_lines_can_have_no_envelope():
@@ -136,25 +136,25 @@ def test_a_message_past_the_limit_is_refused(format, piece, monkeypatch):
 
 async def test_a_poll_ends_when_the_stream_falls_quiet_and_closes_it():
     reading = await Reading(STREAM, body := Open(page(2), b"\n", page(3))).poll()
-    assert (reading.ids, reading.vouched, body.closed) == (["r2", "r3"], ["3"], True)
+    assert (reading.ids, reading.fresh_checkpoints, body.closed) == (["r2", "r3"], ["3"], True)
 
 
 async def test_a_stream_that_closes_after_news_is_not_taken_to_be_at_its_end():
     reading = await Reading(STREAM, json_lines([page(2)]), json_lines([page(3)]), json_lines([])).poll()
-    assert ([query["checkpoint"] for query in reading.asked], reading.vouched) == (["1", "2", "3"], ["3"])
+    assert ([query["checkpoint"] for query in reading.asked], reading.fresh_checkpoints) == (["1", "2", "3"], ["3"])
 
 
-async def test_a_busy_stream_is_vouched_for_once_its_records_reach_the_present():
+async def test_a_busy_stream_is_fresh_once_its_records_reach_the_present():
     now = Clock()()
     body = Open(page(2, at=now - 1), page(3, at=now + 1), page(4, at=now + 2))
-    assert (await Reading(STREAM | {"fields": {"updated_at": "at"}}, body).poll()).vouched == ["3"]
+    assert (await Reading(STREAM | {"fields": {"updated_at": "at"}}, body).poll()).fresh_checkpoints == ["3"]
 
 
 async def test_the_head_is_not_reached_while_more_of_it_is_to_come():
     settings = STREAM | {"reset_check": {"url": "head", "head": "head"}}
     body = Open(page(3) | {"has_more": True}, page(3, id="rest"), page(4))
     reading = await Reading(settings, {"head": 3}, body).poll()
-    assert (reading.ids, reading.vouched) == (["r3", "rest"], ["3"])
+    assert (reading.ids, reading.fresh_checkpoints) == (["r3", "rest"], ["3"])
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ async def test_what_came_before_a_throttle_is_kept():
     reading = Reading(STREAM | {"errors": {"throttled": [{"when": "slow"}]}}, json_lines([page(2), {"slow": True}]))
     with pytest.raises(ThrottledError):
         await reading.poll()
-    assert (reading.ids, reading.vouched) == (["r2"], [])
+    assert (reading.ids, reading.fresh_checkpoints) == (["r2"], [])
 
 
 async def test_a_stream_that_stalls_inside_a_message_fails():
@@ -204,8 +204,8 @@ async def test_listening_leaves_room_in_the_budget_for_polls(monkeypatch):
     with pytest.raises(ThrottledError):
         await reading.read(reading.feed.listen(AT_1, 5))
     assert reading.asked[1] == {"checkpoint": "2", "wait": "yes", "limit": "100"}
-    assert (len(reading.ids), reading.vouched) == (len(reading.asked), [])
-    assert (await reading.poll(reading.steps[-1].state)).vouched
+    assert (len(reading.ids), reading.fresh_checkpoints) == (len(reading.asked), [])
+    assert (await reading.poll(reading.steps[-1].state)).fresh_checkpoints
 
 
 async def test_an_upstream_that_does_not_wait_is_not_asked_again_at_once():
@@ -218,7 +218,7 @@ async def test_an_upstream_that_does_not_wait_is_not_asked_again_at_once():
 async def test_an_overlap_never_moves_the_position_back():
     settings = {"checkpoint_overlap": 10, "fields": {"event_id": "id"}}
     reading = await Reading(settings, page(95)).poll({"owed": None, "checkpoint": "100"})
-    assert (reading.asked[0]["checkpoint"], reading.ids, reading.vouched) == ("90", ["r95"], ["100"])
+    assert (reading.asked[0]["checkpoint"], reading.ids, reading.fresh_checkpoints) == ("90", ["r95"], ["100"])
 
 
 async def test_a_start_from_a_time_that_finds_nothing_keeps_that_time():
