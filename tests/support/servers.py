@@ -72,6 +72,8 @@ PROGRAMS = {
     "django": (partial(shutil.which, "django-admin", path=TOOLS / "django/bin"), "scripts/install-servers"),
     "pouchdb": (find_pouchdb, "scripts/install-servers"),
     "next": (partial(_find, "next", TOOLS / "next/node_modules/.bin"), "scripts/install-servers"),
+    "strapi": (partial(shutil.which, "strapi", path=TOOLS / "strapi/node_modules/.bin"), "scripts/install-servers"),
+    "wagtail": (partial(shutil.which, "wagtail", path=TOOLS / "wagtail/bin"), "scripts/install-servers"),
     "etcd": (partial(_find, "etcd"), "apt-get install etcd-server"),
     "tinyproxy": (partial(_find, "tinyproxy"), "apt-get install tinyproxy-bin"),
     "redis": (partial(_find, "redis-server"), "apt-get install redis-server"),
