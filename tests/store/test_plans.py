@@ -6,7 +6,9 @@ import pytest
 from sqlalchemy import text
 
 from refetch.store.changes import retention
+from tests.support.catalog import names
 from tests.support.rig import NEKTIR, NO_BASELINE
+from tests.support.shelf import Shelf
 from tests.support.statements import intercept
 
 # A statement's pattern, and what its plan must hold on SQLite and on PostgreSQL.
@@ -31,6 +33,15 @@ HOT = {
     r"GROUP BY progress.owner": ("INDEX progress_parked (parked_until=?)", "progress_parked"),
     r"parked_members": ("INDEX subscriptions_declared (declared=?)", "parked_counts_pkey"),
 }
+LISTED = {
+    r"^SELECT listed_pages.content": ("(source=? AND number=?)", "(number = "),
+    r"^SELECT listed_resources.entry.*listed_resources.page = \S+$": ("(source=? AND page=?)", "listed_resources_page"),
+    r"^SELECT.*absent_at.*given.id": ("(source=? AND type=? AND id=?)", "(id = given.id)"),
+    r"ORDER BY listed_resources.type": ("(source=? AND page=? AND (type,id)>(?,?))", "listed_resources_page"),
+    r"^SELECT count.*listed_resources": ("(source=? AND page=?)", "listed_resources_page"),
+    r"^UPDATE listed_resources": ("(source=? AND page>?)", "listed_resources_page"),
+    r"^DELETE FROM listed_pages": ("(source=? AND number>?)", "(number >= "),
+}
 
 
 @pytest.mark.parametrize("analyzed", [False, True])
@@ -50,12 +61,25 @@ async def test_hot_queries_use_their_indexes(rig, analyzed, monkeypatch):
     rig.clock.advance(10)
     await rig.poll()
     await retention.prune(rig.database, rig.relay.config.retention, rig.clock() + 31 * 86400)
+    await check_plans(rig, HOT, dict(sent), "outbox" if analyzed else None)
 
-    postgres, statements = rig.database.postgres, dict(sent)
+
+@pytest.mark.parametrize("analyzed", [False, True])
+async def test_a_listings_queries_use_their_indexes(rig, analyzed, monkeypatch):
+    shelf, sent = Shelf(rig).put(*names(2001)), {}
+    await shelf.follow(page_size=100)
+    intercept(rig.database, monkeypatch, sent.__setitem__)
+    shelf.put("z").remove("r01999", "r02000")
+    await shelf.poll()
+    await check_plans(rig, LISTED, dict(sent), "listed_resources" if analyzed else None)
+
+
+async def check_plans(rig, expectations, statements, analyzed_table):
+    postgres = rig.database.postgres
     async with rig.database.write() as connection:
-        if analyzed:
-            await connection.execute(text("ANALYZE outbox"))
-        for pattern, expected in HOT.items():
+        if analyzed_table:
+            await connection.execute(text(f"ANALYZE {analyzed_table}"))
+        for pattern, expected in expectations.items():
             sql = next(sql for sql in statements if re.search(pattern, sql, re.DOTALL))
             explain = "EXPLAIN" if postgres else "EXPLAIN QUERY PLAN"
             rows = await connection.exec_driver_sql(f"{explain} {sql}", tuple(statements[sql]))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import httpx
 
 from tests.support.catalog import Workers, told
+from tests.support.statements import intercept
 
 URL = "https://shelf.test/items"
 
@@ -22,6 +23,8 @@ class Shelf:
     paging: str = "cursor"
     total: str | None = None  # where it gives one: "header" or "body"
     etags: bool = False
+    version: Callable = lambda body: body  # what an ETag is made of
+    signs_links: bool = False  # no two of its links are the same
     past_end: int = 200  # the status for a page past the last
     cap: float = math.inf  # results deeper than this are refused
     present: Callable = dict  # gives each record's served form
@@ -56,6 +59,12 @@ class Shelf:
         await self.rig.news(after)
         return [name for call in self.rig.subscriber.calls for name in told(call)]
 
+    async def tables_written_by_a_poll(self, monkeypatch):
+        executed = []
+        intercept(self.rig.database, monkeypatch, lambda sql, _: executed.append(sql))
+        await self.rig.poll()
+        return {text.split()[1] for text in executed if not text.lstrip().startswith(("SELECT", "BEGIN"))}
+
     def put(self, *ids, **fields):
         for id in ids:
             self._writes += 1
@@ -65,6 +74,9 @@ class Shelf:
     def remove(self, *ids):
         for id in ids:
             del self.records[id]
+
+    def _signature(self):
+        return self.rig.clock() if self.signs_links else 0
 
     def _answer(self, request):
         self.asked.append(request)
@@ -82,7 +94,7 @@ class Shelf:
         if self.past_end != 200 and start >= len(ids) > 0:
             return httpx.Response(self.past_end, json={"code": "no_such_page"})
         page, more = ids[start : start + size], start + size < len(ids)
-        link = str(request.url.copy_set_param("offset", start + size))
+        link = str(request.url.copy_set_param("offset", start + size).copy_set_param("sig", self._signature()))
         body, headers = {"data": [self.present(self.records[id]) for id in page]}, {}
         if self.paging == "link":
             headers["Link"] = f'<{link}>; rel="next"' if more else f'<{URL}>; rel="first"'
@@ -98,7 +110,7 @@ class Shelf:
             body["total"] = len(ids)
         self.after(page)
         if self.etags:
-            headers["ETag"] = f'W/"{hashlib.sha1(json.dumps(body).encode()).hexdigest()}"'
+            headers["ETag"] = f'W/"{hashlib.sha1(json.dumps(self.version(body)).encode()).hexdigest()}"'
             # As in Express, `no-cache` always gets the whole body.
             if (
                 request.headers.get("if-none-match") == headers["ETag"]

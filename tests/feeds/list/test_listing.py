@@ -7,7 +7,6 @@ import pytest
 from tests.support.catalog import names
 from tests.support.rig import seconds
 from tests.support.shelf import Shelf
-from tests.support.statements import intercept
 
 WAYS = [
     *({"paging": paging} for paging in ("cursor", "url", "link", "header", "none")),
@@ -18,7 +17,7 @@ WAYS = [
 
 @pytest.mark.parametrize("etags", [False, True])
 @pytest.mark.parametrize("way", WAYS, ids=str)
-async def test_new_changed_and_gone_records_are_announced_once(lite, way, etags):
+async def test_new_changed_and_gone_records_are_announced(lite, way, etags):
     shelf = await Shelf(lite, etags=etags, **way).put(*"bcdefgh").follow(overlap_seconds=12)
     shelf.put("a", "e")  # "a" shifts every page
     assert await shelf.poll() == ["a", "e"]
@@ -27,7 +26,7 @@ async def test_new_changed_and_gone_records_are_announced_once(lite, way, etags)
         assert await shelf.poll() == [id]
     shelf.remove("b", "j", "k")
     assert sorted(name.lstrip("-") for name in await shelf.poll()) == ["b", "j", "k"]
-    assert set(await shelf.poll(15) + await shelf.poll()) <= {"-b", "-j", "-k"}
+    assert {name.lstrip("-") for name in await shelf.poll(15) + await shelf.poll()} <= {"b", "j", "k"}
     assert await shelf.poll() == []
     assert (await lite.source())["last_error"] is None
 
@@ -82,7 +81,7 @@ async def test_a_new_record_that_slides_back_between_pages_is_found_by_the_reche
     shelf = await Shelf(lite).put(*"abcef").follow()
     shelf.put("d", "g")
     shelf.after = lambda ids: ids == list("abc") and shelf.remove("a")
-    assert [await shelf.poll(), await shelf.poll()] == [["d", "g"], ["a"]]
+    assert [await shelf.poll(), await shelf.poll()] == [["g", "d"], ["a"]]
 
 
 async def test_a_slide_that_leaves_every_page_as_it_was_is_found_before_fresh_as_of_passes_it(lite):
@@ -95,12 +94,8 @@ async def test_a_slide_that_leaves_every_page_as_it_was_is_found_before_fresh_as
 
 
 async def test_a_quiet_listing_takes_one_request_a_page_and_writes_only_the_sources_row(rig, monkeypatch):
-    shelf = await Shelf(rig).put(*names(9)).follow()
-    executed = []
-    intercept(rig.database, monkeypatch, lambda sql, _: executed.append(sql))
-    await rig.poll()
-    writes = {text.split()[1] for text in executed if not text.lstrip().startswith(("SELECT", "BEGIN"))}
-    assert (len(shelf.asked), writes) == (3, {"sources"})
+    shelf = await Shelf(rig, "url", signs_links=True).put(*names(9)).follow()
+    assert (await shelf.tables_written_by_a_poll(monkeypatch), len(shelf.asked)) == ({"sources"}, 3)
 
 
 async def test_a_listing_goes_on_from_its_page_after_a_restart(rig):
@@ -142,10 +137,49 @@ async def test_one_page_marks_a_settled_record_deleted_at_once_and_a_new_one_aft
     assert [await shelf.poll(), await shelf.poll(), await shelf.poll(15)] == [["c"], [], ["-c"]]
 
 
-async def test_several_pages_mark_a_record_deleted_after_three_listings(rig):
-    shelf = await Shelf(rig).put(*"abcdefg").follow(overlap_seconds=1)
+@pytest.mark.parametrize("stable_cursors", [False, True])
+async def test_several_pages_mark_a_record_deleted_after_three_listings(rig, stable_cursors):
+    shelf = await Shelf(rig).put(*"abcdefg").follow(overlap_seconds=1, stable_cursors=stable_cursors)
     shelf.remove("g")  # its page goes too
-    assert [await shelf.poll() for _ in range(4)] == [["g"], [], ["-g"], []]
+    assert [await shelf.poll() for _ in range(4)] == [["g"], ["g"], ["-g"], []]
+
+
+@pytest.mark.parametrize("deletes", [True, False])
+async def test_a_record_that_a_listing_skipped_and_that_then_goes_is_announced_again(lite, deletes):
+    settings = {"baseline": {"deletes": deletes}, "also": [{"type": "parent", "id": "parent"}]}
+    shelf = await Shelf(lite).put(*"abcde", parent="P").follow(**settings)
+    shelf.order = lambda ids, _: sorted(ids.keys() - {"e"})
+    assert await shelf.poll() == ["e", "P"]  # a subscriber fetches it, and finds it
+    shelf.remove("e")
+    assert [await shelf.poll(), await shelf.poll()] == [["e", "P"], []]
+
+
+async def test_a_record_that_slides_back_from_a_page_that_is_then_refused_is_not_deleted(lite):
+    shelf = await Shelf(lite, "page", past_end=404).put(*"abcd").follow(overlap_seconds=0)
+    shelf.after = lambda ids: ids == list("abc") and shelf.remove("a")
+    assert [await shelf.poll(), await shelf.poll()] == [[], ["a"]]
+
+
+async def test_the_time_that_a_listing_was_held_up_does_not_count_towards_a_deletion(lite):
+    shelf = await Shelf(lite).put(*"abcde").follow(overlap_seconds=60)
+    shelf.before = lambda request: "cursor" in request.url.params and httpx.Response(503)
+    await shelf.poll()
+    shelf.before = lambda _: None
+    shelf.remove("e")
+    assert [await shelf.poll(wait) for wait in (100, 5, 5, 60)] == [["e"], ["e"], [], ["-e"]]
+
+
+async def test_a_change_that_is_undone_between_two_listings_is_never_seen(lite):
+    shelf = await Shelf(lite).put("a").follow()
+    shelf.put("b").remove("b")
+    assert await shelf.poll() == []
+
+
+async def test_a_listing_gets_on_under_a_limit_of_one_request_at_a_time(lite):
+    shelf = await Shelf(lite).put(*"bcdefgh").follow()
+    shelf.before = lambda _: len(shelf.asked) % 2 == 0 and httpx.Response(429, headers={"Retry-After": "1"})
+    shelf.put("a", "b")  # the edit calls for reading its page again, and the shift for rechecks
+    assert await shelf.run_until_fresh(after=5) == ["a", "b"]
 
 
 async def test_a_record_that_comes_back_unchanged_is_announced(lite):
@@ -212,6 +246,44 @@ async def test_a_field_that_changes_in_every_record_between_polls_is_still_news(
     for _ in range(8):
         shelf.put("a", "b")
         assert await shelf.poll() == ["a", "b"]
+
+
+async def test_two_replicas_that_take_turns_get_no_field_ignored(lite):
+    shelf = await Shelf(lite).put("a").follow()
+    await lite.start(poll=False)  # which forgets the fields that have held still
+    shelf.present = lambda record: record | {"revision": -(len(shelf.asked) % 2)}
+    await shelf.poll()
+    assert (await lite.source())["ignored_fields"] == []
+
+
+async def test_a_field_that_has_held_still_is_not_ignored_for_a_run_of_edits(lite):
+    shelf = await Shelf(lite).put("a").follow()
+    await shelf.poll()
+    shelf.put("a").after = lambda _: shelf.put("a")
+    assert await shelf.poll() == ["a"]
+    assert (await lite.source())["ignored_fields"] == []
+
+
+async def test_an_ignored_field_that_holds_still_behind_304s_counts_again(lite):
+    shelf = Shelf(lite, etags=True, after=lambda _: len(shelf.asked) < 5 and shelf.put("a"))
+    await lite.start(shelf.put("a").source())
+    assert (await lite.source())["ignored_fields"] == ["revision"]
+    await lite.news(5)
+    assert (await lite.source())["ignored_fields"] == []
+
+
+@pytest.mark.parametrize("key", ["\0", "\ud800"])
+async def test_a_changing_field_whose_name_cannot_be_stored_stops_nothing(rig, key):
+    shelf = Shelf(rig)
+    shelf.before = lambda _: httpx.Response(200, text=json.dumps([{"id": "a", key: len(shelf.asked)}]))
+    await rig.start(shelf.source())
+    assert (await rig.source())["state"] == "ok"
+
+
+async def test_a_later_page_may_hold_only_a_record_with_no_id(lite):
+    shelf = Shelf(lite, present=lambda record: record | ({"id": None} if record["id"] == "d" else {}))
+    await shelf.put(*"abcd").follow()
+    assert await shelf.put("a").poll() == ["a"]
 
 
 async def test_a_change_to_a_record_with_no_id_is_a_gap(lite):

@@ -74,6 +74,11 @@ async def test_the_sitemaps_of_an_index_are_one_list(lite):
     assert [await site.poll(), await site.poll()] == [[f"{SITE}/c"], []]
 
 
+async def test_a_quiet_listing_of_an_index_writes_only_the_sources_row(lite, monkeypatch):
+    site = await Site(lite).serve(main=index("one"), one=urlset(a=1)).follow(kind="sitemap")
+    assert await site.tables_written_by_a_poll(monkeypatch) == {"sources"}
+
+
 async def test_a_url_that_two_sitemaps_hold_changes_with_either(lite):
     site = await Site(lite).serve(main=index("one", "two"), one=urlset(a=1), two=urlset(a=2)).follow(kind="sitemap")
     for name in "one", "two":

@@ -32,14 +32,15 @@ class Entry(NamedTuple):
 class StoredPage(NamedTuple):
     """All that is needed of a page, so that a reply of 304 can stand for it."""
 
-    entries: Sequence[Entry] = ()
+    entries: tuple[Entry, ...] = ()
     length: int = 0  # how many records it held, including those that have no entry
     unnamed: int = 0  # a digest of the records that have no usable id
     total: int | None = None  # how many records the upstream said that all the pages hold
     more: bool | None = False  # whether another page follows. None if the reply didn't say
     next_token: str | None = None
     etag: str | None = None
-    etag_scope: str = ""  # a digest of the settings that the entries were made with. Under others, the ETag is not sent
+    etag_scope: str = ""  # a digest of where the page began and how it was read. The ETag is only sent for the same
+    last_record: str = ""  # a digest of the record that it ends with, which is where the next page begins
 
     @property
     def names(self) -> list[Name]:
@@ -52,7 +53,7 @@ class Listed(NamedTuple):
     entry: Entry
     page: int  # the first page that shows it, or NO_PAGE if it has left that page and no later one has shown it
     changed_at: float
-    # These are set once it has been announced as missing: the number and the start of the first listing to lack it.
+    # These are set once it has been announced as missing: the number and the end of the first listing to lack it.
     absent_from: int | None = None
     absent_at: float | None = None
 
@@ -64,3 +65,7 @@ class ListWrites(NamedTuple):
     resources: Sequence[Listed] = ()
     forgotten: Sequence[Name] = ()
     page_count: int | None = None  # drops the pages from this number on, and leaves their resources on no page
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.pages or self.resources or self.forgotten) and self.page_count is None

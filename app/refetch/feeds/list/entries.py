@@ -33,12 +33,15 @@ class EntryReader:
             changes = reader.changes(item, times, content_of(text))
             name = f"{changes[0].type}:{changes[0].id}" if changes else None
             records.append(Record(changes, name, version=Version(digest=text), wanted=reader.wants(item)))
-        wanted = [(item, record) for item, record in zip(items, records, strict=True) if record.wanted]
-        reader.require_names([item for item, _ in wanted], [record for _, record in wanted])
         return records
 
+    def require_names(self, items: Sequence[Any], records: Sequence[Record]) -> None:
+        """Raises if no record that the source follows has a usable id."""
+        wanted = [(item, record) for item, record in zip(items, records, strict=True) if record.wanted]
+        self._of_list.require_names([item for item, _ in wanted], [record for _, record in wanted])
 
-def entries_of(records: Sequence[Record]) -> list[Entry]:
+
+def entries_of(records: Sequence[Record]) -> tuple[Entry, ...]:
     """A resource with several rows on the page gets one entry, which changes when any of them does."""
     entries: dict[Name, Entry] = {}
     for changes in dict.fromkeys(record.changes for record in records if record.wanted and record.changes):
@@ -50,7 +53,7 @@ def entries_of(records: Sequence[Record]) -> list[Entry]:
             content = (other.content + content) % DIGEST_RANGE
             entry = Entry(type, id, other.key or key, other.deleted and deleted, content, related)
         entries[entry.name] = entry
-    return list(entries.values())
+    return tuple(entries.values())
 
 
 def unnamed_digest(records: Sequence[Record]) -> int:

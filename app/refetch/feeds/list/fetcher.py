@@ -19,6 +19,7 @@ from refetch.upstream.reply import Reply
 from refetch.upstream.request import Request
 
 _ANY_XML = "application/xml, application/atom+xml, application/rss+xml, text/xml, */*;q=0.1"
+_NOT_MODIFIED = 304
 _GONE = (404, 410)
 _MOST_ETAG_BYTES = 1024
 
@@ -30,6 +31,15 @@ class Page:
     made_at: float  # it shows the upstream as it was no earlier than this
     items: Sequence[Any] = ()  # none after a 304
     records: Sequence[Record] = ()  # one for each item
+    headers_say_what_follows: bool = False  # the body alone would not show that another page follows
+
+    @property
+    def to_store(self) -> StoredPage:
+        """Only a 304 needs the stored token, which may be a new one on each read."""
+        return self.copy if self.copy.etag else self.copy._replace(next_token=None)
+
+    def differs_from(self, stored: StoredPage | None) -> bool:
+        return self.reply.response.status_code != _NOT_MODIFIED and self.to_store != stored
 
 
 class RefusedPageError(FeedError):
@@ -52,37 +62,60 @@ class PageFetcher:
     def paging(self) -> str:
         return f"{self._config.paging} by {self._config.page_size}"
 
-    async def fetch(self, token: str | None, stored: StoredPage | None, stride: int, observed: Observed) -> Page:
-        """`stride` is how many results a page is known to span. The first page has no token."""
-        is_sitemap = token is not None and self._config.paging == "none"
-        if is_sitemap and self._index is None:  # the listing goes on after a restart
+    async def fetch(
+        self, token: str | None, stored: StoredPage | None, stride: int, observed: Observed, start: str = ""
+    ) -> Page:
+        """The first page has no token. `stride` is how many results a page is known to span.
+
+        `start` says where in the list the page begins. A token can't, since some upstreams never give one twice.
+        """
+        if token is not None and self._config.paging == "none":
+            return await self._fetch_sitemap(token, stored, observed)
+        request = self._pages.request(self._query, token)
+        return await self._fetch(request, token, stored, stride, observed, start)
+
+    async def _fetch_sitemap(self, url: str, stored: StoredPage | None, observed: Observed) -> Page:
+        """The index is the first page, and says which sitemap follows which."""
+        if self._index is None:  # the listing goes on after a restart
             await self.fetch(None, None, 0, observed)
-        if is_sitemap and (self._index is None or token not in self._index):
+        if self._index is None or url not in self._index:
             raise RefusedPageError("the sitemap index has changed")
-        # Files of one size and time can share an ETag, so a sitemap's is only sent to the URL that gave it.
-        scope = digest([self._settings, self.paging, observed.ignored_fields, is_sitemap and token])
+        following = self._index.after(url)
+        page = await self._fetch(Request(url), url, stored, 0, observed, start=url)
+        page.copy = page.copy._replace(more=following is not None, next_token=following)
+        return page
+
+    async def _fetch(
+        self,
+        request: Request,
+        token: str | None,
+        stored: StoredPage | None,
+        stride: int,
+        observed: Observed,
+        start: str,
+    ) -> Page:
+        # An ETag may stand for a version of the whole collection, or for a file's size and time. So it is only sent
+        # for a page that begins at the same place, and is read in the same way.
+        scope = digest([start, self._settings, self.paging, self._upstream.login, observed.ignored_fields])
         stored = stored if stored is not None and stored.etag and stored.etag_scope == scope else None
 
         asked_at = self._upstream.clock()
-        reply = await self._upstream.ask(self._request(token, is_sitemap, stored), self._lane)
-        page = Page(StoredPage(), reply, asked_at - reply.staleness)
+        reply = await self._upstream.ask(self._with_headers(request, stored), self._lane)
+        page, status = Page(StoredPage(), reply, asked_at - reply.staleness), reply.response.status_code
         if reply.refused and token is not None:
             raise RefusedPageError(str(reply.error), reply)
-        if reply.response.status_code == 304:
+        if status == _NOT_MODIFIED:
             page.copy = self._renewed(stored, reply)
         elif token is None and (index := SitemapIndex.find(self._config, self._upstream, reply)) is not None:
             self._index, page.copy = index, StoredPage(more=index.first is not None, next_token=index.first)
-        elif not (observed.is_document and reply.response.status_code in _GONE):
-            await self._read(page, token, stride, observed)
-            page.copy = page.copy._replace(etag=self._usable_etag(page), etag_scope=scope)
-        if is_sitemap:
-            assert self._index is not None and token is not None
-            following = self._index.after(token)
-            page.copy = page.copy._replace(more=following is not None, next_token=following)
+        elif not (observed.is_document and status in _GONE):  # a document that has gone leaves its page empty
+            self._read_records(page, token, observed)
+            if not (self._config.latest_only or (observed.is_document and page.items)):
+                await self._read_what_follows(page, token, stride)
+            page.copy = page.copy._replace(etag=self._usable_etag(reply), etag_scope=scope)
         return page
 
-    def _request(self, token: str | None, is_sitemap: bool, stored: StoredPage | None) -> Request:
-        request = Request(token) if token and is_sitemap else self._pages.request(self._query, token)
+    def _with_headers(self, request: Request, stored: StoredPage | None) -> Request:
         headers = {"Accept": _ANY_XML} if self._config.reads_xml else {}
         if stored is not None and stored.etag is not None:
             # Express and Koa never answer 304 to the usual `no-cache`. This also makes a cache ask its origin.
@@ -100,26 +133,37 @@ class PageFetcher:
         token = self._pages.cursor(reply)  # a header may hold a newer one than was stored
         return stored if token is None else stored._replace(more=True, next_token=token)
 
-    async def _read(self, page: Page, token: str | None, stride: int, observed: Observed) -> None:
+    def _read_records(self, page: Page, token: str | None, observed: Observed) -> None:
         config, reply = self._config, page.reply
         found = None if reply.empty else getter(config.items_path)(reply.ok())
         is_document = type(found) is dict
         if is_document:
             self._check_document(found, observed)
         page.items = [found] if is_document else self._pages.items(reply)
-        page.records = self._entries.records(page.items, observed.ignored_fields, is_document)
-        if not reply.empty:
-            observed.is_document = is_document
-        length = len(page.items)
-        page.copy = StoredPage(entries_of(page.records), length, unnamed_digest(page.records), self._pages.total(reply))
+        page.records = records = self._entries.records(page.items, observed.ignored_fields, is_document)
+        if token is None:  # a later page may hold nothing but the odd record with no id
+            self._entries.require_names(page.items, records)
         if reply.matches(config.errors.cut_short):
             raise FeedError("the upstream says that it has left records out of the list", transient=True)
-        if not (is_document or config.latest_only):
-            spanned = max(length, stride) if length else config.page_size
-            more, next_token = self._pages.next_page(reply, token, length, spanned)
-            if token is None and next_token is None:
-                await self._confirm_only_page(page, more)
-            page.copy = page.copy._replace(more=more if next_token else False, next_token=next_token)
+        if page.items or (observed.is_document is None and not reply.empty):  # PHP writes an empty document as `[]`
+            observed.is_document = is_document
+        page.copy = StoredPage(
+            entries=entries_of(records),
+            length=len(records),
+            unnamed=unnamed_digest(records),
+            total=self._pages.total(reply),
+            last_record=records[-1].version.digest if records else "",
+        )
+
+    async def _read_what_follows(self, page: Page, token: str | None, stride: int) -> None:
+        config, reply, length = self._config, page.reply, page.copy.length
+        spanned = max(length, stride) if length else config.page_size
+        more, next_token = self._pages.next_page(reply, token, length, spanned)
+        if token is None and next_token is None:
+            await self._confirm_only_page(page, more)
+        page.copy = page.copy._replace(more=more if next_token else False, next_token=next_token)
+        body_says = self._pages.has_more(reply) is not None or getter(config.fields.total)(reply.json) is not None
+        page.headers_say_what_follows = config.paginator.reads_headers and not body_says
 
     def _check_document(self, document: Any, observed: Observed) -> None:
         """Taking a page for a document would announce one resource, in place of the records on it."""
@@ -141,11 +185,7 @@ class PageFetcher:
                 raise self._pages.no_cursor(reply, "the reply shows that the list has more than one page")
             await self._pages.confirm_end(self._query, reply, self._lane)
 
-    def _usable_etag(self, page: Page) -> str | None:
-        """An ETag covers the body alone. So a 304 can't show that a last page still is the last, if headers said so."""
-        config, reply = self._config, page.reply
-        body_says = self._pages.has_more(reply) is not None or getter(config.fields.total)(reply.json) is not None
-        ends_by_headers = page.copy.more is False and config.paginator.reads_headers and not body_says
+    def _usable_etag(self, reply: Reply) -> str | None:
         etag = reply.response.headers.get("etag", "")
-        can_be_sent = config.method == "GET" and etag.isascii() and etag.isprintable() and len(etag) <= _MOST_ETAG_BYTES
-        return etag if etag and can_be_sent and not ends_by_headers else None
+        fits_a_header = etag.isascii() and etag.isprintable() and 0 < len(etag) <= _MOST_ETAG_BYTES
+        return etag if fits_a_header and self._config.method == "GET" else None

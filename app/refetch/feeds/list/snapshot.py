@@ -1,6 +1,8 @@
 """A listing that is compared with nothing: for a baseline that subscribers download, and for trying a source."""
 
+from collections import deque
 from collections.abc import AsyncIterator, Container
+from itertools import chain
 
 from refetch.config.list import ListConfig
 from refetch.core.source.listed import Name
@@ -20,21 +22,22 @@ async def read_snapshot(
     listing = Listing.model_validate(resume or {"paging": fetcher.paging, "began_at": upstream.clock()})
     if listing.paging != fetcher.paging:
         listing = Listing(paging=fetcher.paging, began_at=listing.began_at)
-    walk, requests_before, last_names = Walk(config, fetcher, listing, observed), upstream.quota.requests, set[Name]()
-    while not walk.has_ended:
+    walk, requests_before = Walk(config, fetcher, listing, observed), upstream.quota.requests
+    last_two_pages = deque[list[Name]](maxlen=2)
+    while listing.recheck_is_due or not walk.has_ended:
         try:
-            if (page := await walk.fetch_next(None)) is None:
-                break
-            # A subscriber takes a download for whole, so its pages are rechecked.
-            recheck = await walk.recheck(None) if walk.pages_can_shift and config.baseline.keep_rows else None
+            if listing.recheck_is_due:
+                rows = _rows_of(await walk.recheck(), config, listing, leaving_out=set(chain(*last_two_pages)))
+            else:
+                walk.advance(page := await walk.fetch_next(None))
+                # A subscriber takes a download for whole, so its pages are rechecked.
+                listing.recheck_is_due = walk.pages_can_shift and config.baseline.keep_rows
+                last_two_pages.append(page.copy.names)
+                rows = _rows_of(page, config, listing)
         except ThrottledError as throttle:
             yield SnapshotPause(throttle.seconds)
-            continue
-        if recheck is not None:
-            yield _rows_of(recheck, config, listing, leaving_out=last_names)
-        walk.advance(page)
-        last_names = set(page.copy.names)
-        yield _rows_of(page, config, listing)
+        else:
+            yield rows
     yield SnapshotEnd(
         upstream.quota.requests - requests_before,
         paged=listing.is_paged,

@@ -1,8 +1,11 @@
 """Finding the fields of a list that change on every read, such as signed URLs."""
 
+from typing import Any
+
+from refetch.core.source.changes import as_name
 from refetch.core.source.listed import StoredPage
 from refetch.feeds.list.fetcher import Page
-from refetch.feeds.list.position import Position
+from refetch.feeds.list.position import Listing, Observed, Position
 from refetch.feeds.list.walk import Walk
 from refetch.feeds.volatile import VolatileFields, differing
 
@@ -19,8 +22,13 @@ class VolatileCheck:
         self._watched = VolatileFields()  # knows which fields have held still from one poll to another
         self._is_due = True
 
-    def begin_listing(self) -> None:
+    def end_listing(self) -> None:
+        """A check that a rate limit cuts short waits for the next listing, or it might hold this one up for ever."""
         self._is_due = True
+
+    def needs_items(self, listing: Listing, observed: Observed) -> bool:
+        """Only the first page's items can show that an ignored field holds still after all, and a 304 has none."""
+        return listing.pages == 0 and bool(observed.ignored_fields)
 
     async def changes_ignored_fields(
         self, page: Page, stored: StoredPage | None, walk: Walk, position: Position
@@ -31,9 +39,8 @@ class VolatileCheck:
         if self._is_due and page.items and (_has_edits(page, stored) if stored else not position.counted):
             self._is_due = False
             ignored |= await _changing_on_each_read(page, walk)
-        if ignored:
-            items, records = (page.items, page.records) if is_first else ((), ())
-            ignored &= set(self._watched.review(items, records, list(ignored), 0, page.made_at))
+        items, records = (page.items, page.records) if is_first else ((), ())
+        ignored &= set(self._watched.review(items, records, list(ignored), 0, page.made_at))
         has_changed = ignored != set(observed.ignored_fields)
         observed.ignored_fields = sorted(ignored)
         return has_changed
@@ -45,18 +52,29 @@ def _has_edits(page: Page, stored: StoredPage) -> bool:
 
 
 async def _changing_on_each_read(page: Page, walk: Walk) -> set[str]:
-    """The paths that differ on each read, in every record that has them."""
-    found: set[str] | None = None
+    """The paths that have a new value on each read, in every record that has them.
+
+    Each read is compared with all the earlier ones, since two replicas that take turns differ from read to read too.
+    """
+    reads, found = [_items_by_resource(page)], set[str]()
     for _ in range(_READS_IN_A_ROW):
-        if (again := await walk.fetch_next(None)) is None:
-            return set()
-        before = {record.resource: item for item, record in zip(page.items, page.records, strict=True)}
-        differ, same = set[str](), set[str]()
-        for item, record in zip(again.items, again.records, strict=True):
-            if record.resource is not None and record.resource in before:
-                differ_here, same_here = differing(before[record.resource], item)
-                differ, same = differ | differ_here, same | same_here
-        page, found = again, (differ if found is None else found & differ) - same
+        again = _items_by_resource(await walk.fetch_next(None))
+        differences = [_differing_throughout(earlier, again) for earlier in reads]
+        found = set.intersection(*differences, *([found] if found else []))
         if not found:
             break
-    return found or set()
+        reads.append(again)
+    return {path for path in found if as_name(path)}  # no other text can be stored
+
+
+def _items_by_resource(page: Page) -> dict[str, Any]:
+    return {record.resource: item for item, record in zip(page.items, page.records, strict=True) if record.resource}
+
+
+def _differing_throughout(first: dict[str, Any], second: dict[str, Any]) -> set[str]:
+    differ, same = set[str](), set[str]()
+    for resource in first.keys() & second.keys():
+        differ_here, same_here = differing(first[resource], second[resource])
+        differ |= differ_here
+        same |= same_here
+    return differ - same

@@ -8,9 +8,10 @@ from refetch.feeds.list.fetcher import Page, PageFetcher, RefusedPageError
 from refetch.feeds.list.position import Listing, Observed
 from refetch.upstream.errors import FeedError
 from refetch.upstream.pages import LoopDetector
+from refetch.upstream.reply import Reply
 
 _MOST_EQUAL_PAGES = 2  # one page can equal the last by chance, if a page's worth of records is added between them
-_MOST_EMPTY_NUMBERED_PAGES = 100
+_MOST_EMPTY_PAGES = 1000  # a cursor through a filtered table can meet many in a row
 _NO_SUCH_PAGE = (404, 416)
 
 
@@ -25,29 +26,39 @@ class Walk:
     def has_ended(self) -> bool:
         return self._listing.more is False
 
-    async def fetch_next(self, stored: StoredPage | None) -> Page | None:
-        """Returns None, and ends the listing, if the upstream refuses the page for being past the last."""
+    async def fetch_next(self, stored: StoredPage | None) -> Page:
+        """A refusal of the page past the last counts as an empty page. Records may have slid back from it unseen."""
+        listing = self._listing
         try:
-            return await self._fetch(self._listing.next_token, stored)
+            return await self._fetcher.fetch(
+                listing.next_token,
+                stored,
+                listing.longest_page,
+                self._observed,
+                f"{listing.results} {listing.last_record}",
+            )
         except RefusedPageError as refusal:
-            if not self._is_past_end(refusal):
+            if refusal.reply is None or not self._is_past_end(refusal.reply):
                 raise
-        self._listing.more = False
-        return None
-
-    async def recheck(self, stored: StoredPage | None) -> Page:
-        """Reads the page before the next one again, to catch what has slid back onto it."""
-        return await self._fetch(self._listing.previous_token, stored)
+            return Page(StoredPage(), refusal.reply, listing.began_at)
 
     @property
     def pages_can_shift(self) -> bool:
-        return self._listing.pages > 0 and not self._config.stable_cursors
+        return self._listing.pages > 1 and not self._config.stable_cursors
+
+    async def recheck(self) -> Page:
+        """Reads the page before the last one again, to catch what has slid back onto it."""
+        listing = self._listing
+        page = await self._fetcher.fetch(listing.recheck_token, None, listing.longest_page, self._observed)
+        listing.recheck_is_due = False
+        return page
 
     def advance(self, page: Page) -> None:
         listing, copy = self._listing, page.copy
         ids = digest([copy.names, copy.length, copy.unnamed])
         listing.equal_pages = listing.equal_pages + 1 if ids == listing.last_digest else 0
-        listing.previous_token, listing.next_token = listing.next_token, copy.next_token
+        listing.recheck_token, listing.previous_token = listing.previous_token, listing.next_token
+        listing.next_token, listing.last_record = copy.next_token, copy.last_record or digest(copy.next_token)
         listing.began_at = min(listing.began_at, page.made_at)
         listing.pages, listing.results = listing.pages + 1, listing.results + copy.length
         listing.last_length, listing.last_digest = copy.length, ids
@@ -55,10 +66,9 @@ class Walk:
         listing.unnamed = (listing.unnamed + copy.unnamed) % DIGEST_RANGE
         listing.total = copy.total
         listing.more = self._may_have_more() if copy.more is None else copy.more
+        if self.has_ended and page.headers_say_what_follows:
+            page.copy = copy._replace(etag=None)  # it covers the body alone, so a 304 would hide a new page
         self._check_for_runaway(copy)
-
-    async def _fetch(self, token: str | None, stored: StoredPage | None) -> Page:
-        return await self._fetcher.fetch(token, stored, self._listing.longest_page, self._observed)
 
     def _may_have_more(self) -> bool | None:
         """For a numbered page that doesn't say. A short one may not be the last, as access rules can shorten any."""
@@ -68,10 +78,10 @@ class Walk:
         spanned = listing.longest_page if listing.last_length else self._config.page_size
         return None if listing.pages * spanned < listing.total else False
 
-    def _is_past_end(self, refusal: RefusedPageError) -> bool:
+    def _is_past_end(self, reply: Reply) -> bool:
         """After a full page, a cap on the results looks the same. So the refusal must be one that is known."""
-        listing, reply = self._listing, refusal.reply
-        if reply is None or listing.more is not None:
+        listing = self._listing
+        if listing.more or listing.total is not None:  # the last page has said that more follow
             return False
         if listing.pages == 1 or listing.last_length < listing.longest_page:
             self._observed.past_end_refusal = reply.refusal_kind
@@ -87,11 +97,10 @@ class Walk:
         if self.has_ended or copy.next_token is None:
             return
         self._loop_detector.follow(copy.next_token)
-        # A cursor through a filtered table can meet any number of empty pages, and `only` can leave a page no entries.
         if copy.entries:
             is_stuck = listing.equal_pages >= _MOST_EQUAL_PAGES
-        else:
-            is_stuck = config.numbered and not copy.length and listing.equal_pages >= _MOST_EMPTY_NUMBERED_PAGES
+        else:  # `only` can leave any number of pages with no entries
+            is_stuck = not copy.length and listing.equal_pages >= _MOST_EMPTY_PAGES
         if is_stuck:
             raise FeedError(
                 f"the upstream keeps giving the same page. Check `{config.paginator.param_setting}`, "

@@ -35,7 +35,7 @@ class ListedResources:
         if (content := (await self._database.read(_PAGE, self._source | {"_number": number})).scalar()) is None:
             return None
         values = orjson.loads(content)
-        return StoredPage(**values | {"entries": [_entry(one) for one in values["entries"]]})
+        return StoredPage(**values | {"entries": tuple(map(_entry, values["entries"]))})
 
     async def on_page(self, number: int) -> list[Listed]:
         return await self._read(_ON_PAGE, {"_page": number})
@@ -82,7 +82,7 @@ async def forget(connection: AsyncConnection, source: str) -> None:
 
 def _entry(values: Sequence[Any]) -> Entry:
     type, id, key, deleted, content, related = values
-    return Entry(type, id, key, deleted, content, tuple(map(tuple, related)))
+    return Entry(type, id, key, deleted, content, tuple(map(tuple, related)) if related else ())
 
 
 @cache
