@@ -15,13 +15,13 @@ from tests.campaign import readers, soak
 from tests.campaign.campaign import cast_size, run_campaign
 from tests.campaign.sabotage import SABOTAGES
 from tests.campaign.stage import start_services
-from tests.campaign.trial import run_trials
+from tests.campaign.trial import TRIALS, run_trials
 
 
 def _print_counts(title, counts):
     print(f"\n{title}")
     for name, count in sorted(counts.items()):
-        print(f"  {name:<32}{count:>12,}")
+        print(f"  {name:<40}{count:>12,}")
 
 
 def _seeds(text):
@@ -33,7 +33,7 @@ async def _run_trials(options, folder):
     configure_logging("CRITICAL")
     if options.sabotage:
         SABOTAGES[options.sabotage](setattr)
-    counts, violations = await run_trials(folder, options.trials, verbose=len(options.trials) == 1)
+    counts, violations = await run_trials(folder, options.trials, len(options.trials) == 1, options.kind)
     _print_counts("Checked", counts)
     _print_counts(f"Violations, once for each upstream: {violations.total()}", violations)
     return not violations
@@ -67,7 +67,7 @@ def main():
     parser.add_argument("--seed", type=int, default=1, help="fixes the changes and the faults, but not their timing")
     parser.add_argument("--events", type=int, default=0, help="publish at least this many")
     parser.add_argument("--faults", type=int, default=50, help="go on until at least this many have taken effect")
-    parser.add_argument("--upstreams", type=int, default=20, help="draw at least this many timestamp feeds")
+    parser.add_argument("--upstreams", type=int, default=20, help="draw at least this many, a third of them lists")
     parser.add_argument("--readers", action="store_true", help="check what clients, a Redis and a Varnish serve")
     parser.add_argument(
         "--sabotage", choices=[*SABOTAGES, *readers.SABOTAGES], help="break it on purpose: the run must then fail"
@@ -79,6 +79,7 @@ def main():
         metavar="FIRST[-LAST]",
         help="instead, run these seeds' upstreams in this process on a virtual clock. One seed prints all that happens",
     )
+    parser.add_argument("--kind", choices=list(TRIALS), default="timestamp", help="of the upstreams of --trials")
     options = parser.parse_args()
     if options.readers and (options.soak or options.trials):
         parser.error("--readers goes with neither --soak nor --trials")

@@ -10,11 +10,12 @@ from random import Random
 import httpx
 from aiohttp import web
 
-from tests.campaign.checker import seconds
+from tests.campaign.checker import HEADINGS, seconds
 from tests.campaign.subscribers import Subscriber
 from tests.campaign.traps import GARBAGE, Traps, spoiled
 from tests.support.process import eventually
 from tests.support.unkind.draw import draw
+from tests.support.unkind.lists import UnkindList, draw_list
 from tests.support.unkind.upstream import Unkind
 
 _PATIENCE_SECONDS = 1200  # on a crowded machine, a listing of twenty pages has taken five minutes
@@ -39,17 +40,23 @@ def _toml(value):
 
 class Drawn(Unkind):
     garbage = [name for name in GARBAGE if name != "no tokens"]
+    prefix, draw_from = "drawn", staticmethod(draw)
 
     def __init__(self, seed, checker):
-        super().__init__(f"drawn-{seed}", draw(seed, real_time=True), time.time, checker)
+        super().__init__(f"{self.prefix}-{seed}", self.draw_from(seed, real_time=True), time.time, checker)
         self.traps = Traps()
         self.status = {}  # as the relay last gave it
+
+
+class DrawnList(Drawn, UnkindList):
+    prefix, draw_from = "list", staticmethod(draw_list)
 
 
 class Casts:
     def __init__(self, seed, checker, relays):
         self._checker, self._relays, self._random = checker, relays, Random(f"casts {seed}")
-        self._seeds = itertools.count(seed * 1000)
+        self._types = itertools.cycle([Drawn, Drawn, DrawnList])
+        self._seeds = {Drawn: itertools.count(seed * 1000), DrawnList: itertools.count(seed * 1000)}
         self._checks = {}  # a task for each upstream that has been busy
         self.everyone = {}
         self.busy = []
@@ -64,9 +71,10 @@ class Casts:
         """The relay learns of the newcomers when it is next started."""
         for upstream in self.busy:
             self._checks[upstream] = asyncio.create_task(self._check(upstream))
-        self.busy = [Drawn(next(self._seeds), self._checker) for _ in range(count)]
+        self.busy = [each(next(self._seeds[each]), self._checker) for each in itertools.islice(self._types, count)]
         for upstream in self.busy:
-            self._checker.add_source(upstream.source, {self.subscriber.id: {}}, hidden_lag=upstream.draw.hidden_lag)
+            lag, kind = upstream.draw.hidden_lag, upstream.draw.kind
+            self._checker.add_source(upstream.source, {self.subscriber.id: {}}, hidden_lag=lag, kind=kind)
             self.everyone[upstream.source] = upstream
 
     async def thin_out(self, most):
@@ -118,7 +126,8 @@ class Casts:
                 for status in reply.json().get("data", ()):
                     if upstream := self.everyone.get(status["name"]):
                         upstream.status = status
-                        if (status["baseline"] or {}).get("generation"):
+                        is_list = upstream.draw.kind == "list"
+                        if status["fresh_as_of"] if is_list else (status["baseline"] or {}).get("generation"):
                             upstream.collection.listed()
 
     async def _check(self, upstream):
@@ -126,6 +135,10 @@ class Casts:
         try:
             await self._settle(upstream)
             checker.quiet_point([source])
+            if draw.kind == "list":  # its polls prove the deletions, once they span the overlap
+                await asyncio.sleep(draw.overlap + draw.lag + 1)
+                await self._settle(upstream)
+                checker.baseline_point(source)
             listed = draw.baselines and "hard" in draw.deletes and await self._prove_deletions(upstream)
             # How many reads it takes to learn of a volatile field is left to the virtual clock.
             if draw.ignored or not draw.volatile:
@@ -136,6 +149,7 @@ class Casts:
                 await asyncio.sleep(draw.overlap)
                 await self._settle(upstream)
             checker.counts["drawn upstreams"] += 1
+            checker.counts[f"{HEADINGS[draw.kind]}upstreams"] += 1
         except FastClockError:
             checker.counts["drawn upstreams, fast clock named"] += 1
         except TimeoutError as error:
@@ -214,7 +228,7 @@ class Casts:
             upstream.note(f"the next reply is spoiled: {trap}")
         if trap == "503":
             return web.Response(status=503)
-        status, headers, body = upstream.answer(str(request.url))
+        status, headers, body = upstream.answer(str(request.url), request.headers.get("If-None-Match"))
         if trap:
             return spoiled(trap, request, status, body)
         return web.Response(status=status, headers={"Date": ""} | headers, body=body)

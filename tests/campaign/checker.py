@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 _EXAMPLES_PER_KIND = 3
+HEADINGS = {"timestamp": "drawn: ", "list": "lists: "}  # of the counts for each kind of drawn upstream
 
 
 def seconds(rfc3339):
@@ -67,7 +68,7 @@ class Checker:
         for source in sources:
             self.add_source(source, subscriptions, drawn=False)
 
-    def add_source(self, source, subscriptions, drawn=True, hidden_lag=0):
+    def add_source(self, source, subscriptions, drawn=True, hidden_lag=0, kind="timestamp"):
         """No reader can know of a lag that no header shows, so each `fresh_as_of` is taken to be that much earlier."""
         self._hidden_lags[source] = hidden_lag
         self._deletions[source] = _Deletions(possible=drawn)
@@ -76,7 +77,7 @@ class Checker:
                 f"{id} from {source}",
                 spec.get("resource_types"),
                 set(spec.get("resource_ids", ())) or None,
-                "drawn: " if drawn else "",
+                HEADINGS[kind] if drawn else "",
             )
             for id, spec in subscriptions.items()
             if source in spec.get("sources", [source])
@@ -106,6 +107,26 @@ class Checker:
         """A hard delete. A baseline owes it to whoever holds the resource."""
         self.withdrawn(source, type, id)
         self._deletions[source].move((type, id), self._deletions[source].hard, at)
+
+    def left_list(self, source, type, id, at, appearances):
+        """A hard delete in a `list` source, where it is owed like any change.
+
+        `appearances` are the times at which the resource was created or restored. One that no listing is known to
+        have shown is undone by the delete, and nothing from then on is owed.
+        """
+        resource, deletions = (type, id), self._deletions[source]
+        self.counts["events"] += 1
+        # Being named doesn't prove that a restore was shown, or that a lagging reply has not lacked the resource since.
+        naming_proves = len(appearances) == 1 and resource not in deletions.restored and not self._hidden_lags[source]
+        deletions.move(resource, deletions.hard, at)
+        for account in self._accounts[source].values():
+            unshown = [since for since in appearances if since >= account.claimed]
+            if unshown and not (naming_proves and resource in account.held):
+                self.counts[f"{account.heading}undone before a listing"] += 1
+                account.owed = deque(one for one in account.owed if one[1] != resource or one[0] < unshown[0])
+            elif account.follows(type, id):
+                account.owed.append((at, resource))
+                account.held.add(resource)
 
     def listed(self, source, resources):
         """These were there before any change, so subscribers hold them without having been told."""
@@ -195,10 +216,10 @@ class Checker:
                     self.violation("missed_delete", f"{account.name}: {resource} vanished at {at:.3f}, untold")
 
     def baseline_point(self, source):
-        """Call once three such baselines that span the overlap have been delivered, which is proof of a deletion."""
+        """Call once three such listings that span the overlap have been delivered, which is proof of a deletion."""
         hard = self._deletions[source].hard
         for account in self._accounts[source].values():
-            self.counts["hard deletes found"] += len(account.dropped & hard.keys())
+            self.counts[f"{account.heading}hard deletes found"] += len(account.dropped & hard.keys())
             self._compare("missed_delete", account, account.held, hard, "vanished")
 
     def _compare(self, kind, account, belief, truth, event):

@@ -4,17 +4,22 @@ Each takes a function like `setattr`, so that a test can undo it.
 """
 
 import json
+import math
 import sys
 import time
 import zlib
 from dataclasses import replace
 
 from refetch import cli
+from refetch.core.source.absence import Evidence
 from refetch.core.source.changes import Remembered
 from refetch.core.source.state import Source
 from refetch.core.times import rfc3339
 from refetch.delivery.compose.batches import Batches
 from refetch.delivery.push.sender import Sender
+from refetch.feeds.list.feed import ListFeed
+from refetch.feeds.list.fetcher import PageFetcher
+from refetch.feeds.list.position import Position
 from refetch.feeds.timestamp.feed import TimestampFeed
 from refetch.feeds.timestamp.scan import Scanner
 from refetch.store.changes import ingest
@@ -118,10 +123,32 @@ def no_resume(patch):
     patch(TimestampFeed, "changes", forgetful)
 
 
+def trust_listings(patch):
+    """A listing of several pages proves itself."""
+    count = Position._count
+    patch(Position, "_count", lambda self, listing, now: count(self, listing.model_copy(update={"pages": 1}), now))
+
+
+def hasty_deletes(patch):
+    """Whatever a listing lacks is deleted."""
+    patch(ListFeed, "_evidence", lambda *_: Evidence(may_skip=False, edits_hide=False, shows_all_before=math.inf))
+
+
+def unmarked_deletes(patch):
+    """What has left a list is announced, but never as deleted."""
+    patch(ListFeed, "_evidence", lambda *_: None)
+
+
+def loose_etags(patch):
+    """A page's ETag is sent wherever in the list that page now begins."""
+    fetch = PageFetcher.fetch
+    patch(PageFetcher, "fetch", lambda self, *arguments: fetch(self, *arguments[:4]))
+
+
 SABOTAGES = {
     sabotage.__name__: sabotage
     for sabotage in (drop, recompose, overclaim, resync, stay_parked, trust_links, latest_copy, no_resume)
-}
+} | {sabotage.__name__: sabotage for sabotage in (trust_listings, hasty_deletes, unmarked_deletes, loose_etags)}
 
 if __name__ == "__main__":
     SABOTAGES[sys.argv.pop(1)](setattr)

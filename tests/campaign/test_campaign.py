@@ -19,6 +19,7 @@ async def test_no_kind_of_fault_breaks_the_promise(tmp_path, database):
     for evidence in (
         "covered by name",
         "drawn: covered by name",
+        "lists: covered by name",
         "resyncs, checkpoint_expired",
         "repeated messages",
         "freshness claims",

@@ -116,6 +116,18 @@ def test_a_hard_delete_is_owed_by_a_baseline_to_whoever_holds_the_resource(delet
     assert verdict(deleting) == expected
 
 
+def test_a_hard_delete_in_a_list_is_owed_before_freshness_passes_it(deleting):
+    deleting.left_list("shop", "product", "a", 12, appearances=[10])
+    deleting.received("cache", "k", message(14, fresh=13), 14)
+    assert verdict(deleting) == {"early_freshness": 1, "uncovered": 1}
+
+
+def test_a_list_owes_nothing_for_a_record_that_goes_before_any_listing_has_shown_it(deleting):
+    deleting.published("shop", "product", "b", 12)
+    deleting.left_list("shop", "product", "b", 13, appearances=[12])
+    assert verdict(deleting) == {}
+
+
 def test_an_obstacle_permits_a_resync_only_until_freshness_has_passed_it(deleting):
     for _ in range(2):
         deleting.allow("shop", "incomplete_read", 12)

@@ -11,6 +11,7 @@ import httpx
 from tests.campaign.checker import Checker, seconds
 from tests.support.rig import Rig
 from tests.support.unkind.draw import NEW_YORK_GOES_BACK, draw
+from tests.support.unkind.lists import UnkindList, draw_list
 from tests.support.unkind.upstream import Unkind
 
 _LATENCY = 0.02
@@ -27,16 +28,18 @@ class StalledError(Exception):
 
 
 class Trial:
+    draw_from, upstream_type = staticmethod(draw), Unkind
+
     def __init__(self, rig, seed, patience):
         # Some have the short overlaps and histories of a real campaign, which a freeze can outlast.
-        self.rig, self.clock, self.draw = rig, rig.clock, draw(seed, real_time=seed % 5 == 3)
+        self.rig, self.clock, self.draw = rig, rig.clock, self.draw_from(seed, real_time=seed % 5 == 3)
         self._random, self._patience = random.Random(f"trial {seed}"), patience
         if self.draw.clocks_go_back:
             self.clock.advance(NEW_YORK_GOES_BACK - self.draw.skew - self._random.uniform(5, 150) - self.clock())
         self.began = self.clock()
         self.checker = Checker()
-        self.checker.add_source("main", {"sub": {}}, hidden_lag=self.draw.hidden_lag)
-        self.upstream = Unkind("main", self.draw, self.clock, self.checker)
+        self.checker.add_source("main", {"sub": {}}, hidden_lag=self.draw.hidden_lag, kind=self.draw.kind)
+        self.upstream = self.upstream_type("main", self.draw, self.clock, self.checker)
         self._due = {}  # when each worker wants to run
         self._crash_in = None  # requests
         self._faulty = False
@@ -225,11 +228,14 @@ class Trial:
             await self.rig.deliver()
             if self.clock() > self._deliver_until:
                 self._deliver_until = None
-        if self._baseline_at():
+        if self._has_listed():
             self.upstream.collection.listed()
         if error := self._source["last_error"] or (self._source["baseline"] or {}).get("last_error"):
             self.upstream.note(f"!! {error[:200]}")
         self.clock.advance(0.002)
+
+    def _has_listed(self):
+        return self._baseline_at()
 
     def _baseline_at(self):
         taken_at = (self._source["baseline"] or {}).get("taken_at")
@@ -248,7 +254,7 @@ class Trial:
             fault = self._random.choice(["freeze before", "freeze after", "kill", "reset", "garbage"])
         if fault == "freeze before":
             self._freeze()
-        status, headers, body = self.upstream.answer(str(request.url))
+        status, headers, body = self.upstream.answer(str(request.url), request.headers.get("if-none-match"))
         if fault in ("freeze after", "kill"):  # the next relay takes time to start
             self._freeze()
         if fault == "kill":
@@ -283,10 +289,28 @@ class Trial:
         return f"{float(time[0]) - self.began:.3f}"
 
 
-async def run_trial(database_url, seed, patience=_PATIENCE_POLLS):
+class ListTrial(Trial):
+    """Each poll is a listing, so it needs no baselines."""
+
+    draw_from, upstream_type = staticmethod(draw_list), UnkindList
+
+    def _has_listed(self):
+        return self._source["fresh_as_of"]
+
+    async def _prove_deletions(self):
+        self.clock.advance(self.draw.overlap + self.draw.lag + 1)
+        await self._settle()
+        self.checker.baseline_point("main")
+        return True
+
+
+TRIALS = {"timestamp": Trial, "list": ListTrial}
+
+
+async def run_trial(database_url, seed, patience=_PATIENCE_POLLS, kind="timestamp"):
     random.seed(seed)  # the relay's jitter
     async with Rig(database_url) as rig:
-        trial = Trial(rig, seed, patience)
+        trial = TRIALS[kind](rig, seed, patience)
         try:
             await trial.run()
         except StalledError as stall:
@@ -297,13 +321,13 @@ async def run_trial(database_url, seed, patience=_PATIENCE_POLLS):
     return trial
 
 
-async def run_trials(folder, seeds, verbose):
+async def run_trials(folder, seeds, verbose, kind):
     """Prints each failure, and keeps its dump in `folder`. Returns what was checked, and the violations."""
     counts, violations = Counter(), Counter()
     for seed in seeds:
         if seed % 25 == 0:
             print(f"at seed {seed}")
-        trial = await run_trial(f"sqlite:///{folder}/trial.db", seed)
+        trial = await run_trial(f"sqlite:///{folder}/trial.db", seed, kind=kind)
         for file in folder.glob("trial.db*"):
             file.unlink()
         counts.update(trial.checker.counts, upstreams=1)

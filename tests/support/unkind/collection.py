@@ -58,7 +58,7 @@ class Collection:
         return [row for name, row in found.items() if not self._latest[name].deleted]
 
     def listed(self):
-        """Call once the first baseline is there. Until then, nothing could show that a record has gone."""
+        """Call once the first baseline, or a list's first listing, is there. Until then, no delete could be found."""
         if not self._listed:
             self._listed = True
             self._checker.listed(self._source, [(TYPE, id) for id in self._untouched])
@@ -136,9 +136,12 @@ class Collection:
         self._flipped[id] = row.dated
         if hard:
             self._note(f"hard delete {id}")
-            self._checker.vanished(self._source, TYPE, id, self._clock())
+            self._vanish(id)
         else:
             self._publish(row)
+
+    def _vanish(self, id):
+        self._checker.vanished(self._source, TYPE, id, self._clock())
 
     def _log_would_misorder(self):
         """Once the clocks have gone back, a log's local times no longer say whether a deletion came last."""

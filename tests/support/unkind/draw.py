@@ -11,6 +11,9 @@ NEW_YORK_GOES_BACK = 1_825_567_200  # 2027-11-07T06:00:00Z
 
 @dataclass(frozen=True, kw_only=True)
 class Draw:
+    kind = "timestamp"
+    past_end_status = 400
+
     seed: int
     poll_seconds: float
 

@@ -19,10 +19,12 @@ class RefusalError(Exception):
 
 
 class Unkind:
+    collection_type = Collection
+
     def __init__(self, source, draw, clock, checker):
-        self.source, self.draw, self._clock = source, draw, clock
+        self.source, self.draw, self._clock, self._checker = source, draw, clock, checker
         self.journal = []  # (time, what happened)
-        self.collection = Collection(source, draw, clock, checker, self.note)
+        self.collection = self.collection_type(source, draw, clock, checker, self.note)
         self.obstacles = Obstacles(source, draw, clock, checker, self.collection)
         self.busy = False  # whether writes land between requests
         self.down_until = 0.0
@@ -45,7 +47,7 @@ class Unkind:
         lines = [repr(self.draw), f"source = {self.draw.source('URL')}"]
         return "\n".join(lines + [f"{at - origin:10.3f}  {text}" for at, text in self.journal])
 
-    def answer(self, url):
+    def answer(self, url, if_none_match=None):
         self.obstacles.review()
         if self._cache is None:
             return self._answer_afresh(url)
@@ -114,7 +116,7 @@ class Unkind:
             self.obstacles.capped(self._rows)
             raise RefusalError(400, "too_deep")
         if draw.refuses_past_end and 0 < start >= len(rows):
-            raise RefusalError(400, "no_such_page")
+            raise RefusalError(draw.past_end_status, "no_such_page")
         served, unread = rows[start : start + size], rows[start + size :]
         if draw.ties_move and served and unread and served[-1].stamp == unread[0].stamp:
             self.obstacles.split([row for row in rows if row.stamp == unread[0].stamp])
