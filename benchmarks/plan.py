@@ -9,6 +9,7 @@ from benchmarks import (
     baseline,
     client,
     crowd,
+    deletes,
     descriptors,
     frugality,
     ingest,
@@ -76,6 +77,7 @@ SCENARIOS = [
     Scenario("hits", client.hits, [None], runs=3),
     Scenario("outage", repeats.outage, [None, *BOTH], pace="patient", has_pgqueuer=True),
     Scenario("replicas", replicas.replicas, ["postgres"], pace="patient"),
+    Scenario("deletes", deletes.hard_delete, pace="patient"),
     Scenario("stalls", stalls.stalls, pace="patient"),
     # The longest first, so that the cores finish together.
     _virtual("staleness", client.staleness),

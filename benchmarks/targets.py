@@ -215,6 +215,7 @@ FIGURES = {
     "import_idle_latency": Figure("Poll to callback with no import, 10 subscribers, p99", "ms"),
     "import_latency": Figure("The same during those imports", "ms", *_near("import_idle_latency", 100)),
     "import_poll_gap": Figure("Longest gap between polls in those imports, set to 200 ms", "ms"),
+    "hard_delete": Figure("A lone hard delete among 2,000 records to callback, 5 s polls", "s", "≤", lambda _: 25),
     "stalled_none": Figure("Peak memory with no client", "MB"),
     "stalled_posts": Figure("With 300 unfinished 1 MiB POSTs and no key", "MB"),
     "stalled_webhooks": Figure("With 300 unfinished 1 MiB webhooks", "MB"),

@@ -1,4 +1,4 @@
-"""What `list` sources keep of their last listing."""
+"""What `list` sources keep of their last listing, relations, watched totals, and the edits that a feed missed."""
 
 import sqlalchemy as sa
 from alembic import op
@@ -30,3 +30,17 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("source", "type", "id", name="listed_resources_pkey"),
     )
     op.create_index("listed_resources_page", "listed_resources", ["source", "page", "type", "id"])
+    op.create_table(
+        "relations",
+        sa.Column("source", Key, nullable=False),
+        sa.Column("type", Key, nullable=False),
+        sa.Column("id", Key, nullable=False),
+        sa.Column("named", sa.Text(), nullable=False),
+        sa.Column("listed", sa.Text()),
+        sa.PrimaryKeyConstraint("source", "type", "id", name="relations_pkey"),
+    )
+    op.add_column("sources", sa.Column("missed_edits", sa.JSON()))
+    op.add_column("sources", sa.Column("total", sa.BigInteger()))
+    op.add_column("sources", sa.Column("total_fell_at", sa.Double()))
+    op.add_column("sources", sa.Column("total_error", sa.Text()))
+    op.add_column("sources", sa.Column("total_debt", sa.Double(), nullable=False, server_default="0"))

@@ -12,7 +12,7 @@ from aiohttp import web
 
 from refetch.main import web_app
 from tests.cli.terminal import HOSTILE, HOSTILE_SHOWN
-from tests.support.rig import API_KEY, NEKTIR, READ_KEY
+from tests.support.rig import API_KEY, LISTING, NEKTIR, READ_KEY
 from tests.support.servers import free_port
 from tests.support.subscriber import SECRET
 
@@ -155,6 +155,22 @@ async def test_status_shows_a_running_import(start, terminal):
     assert "a baseline import began" in (await terminal.run("status")).out
     finish.set()
     await importing
+
+
+async def test_status_says_when_deletes_were_checked_and_what_the_feed_missed(start, terminal):
+    rig = await start(LISTING | {"baseline": {"watch_total": True}}, skew=-600)
+
+    async def status():
+        return " ".join((await terminal.run("status")).out.split())
+
+    said = await status()
+    assert "hard deletes and silent edits have never been checked" in said and "X-Total-Count" in said
+    await rig.import_baseline()
+    rig.listing.put(HOSTILE, rig.clock() - 5000)
+    await rig.import_baseline(force=True)
+    said = await status()
+    assert "hard deletes and silent edits were last checked 10 min ago" in said
+    assert f"such as customer {HOSTILE_SHOWN}. They joined the list with an old time" in said
 
 
 async def test_each_mistake_names_its_fix(start, terminal):

@@ -6,7 +6,7 @@ from starlette.responses import Response
 
 from tests.dashboard.site import PHONE, failing_subscription
 from tests.support.reader import Reader
-from tests.support.rig import API_KEY, NEKTIR, NO_BASELINE, READ_KEY
+from tests.support.rig import API_KEY, LISTING, NEKTIR, NO_BASELINE, READ_KEY
 
 pytestmark = pytest.mark.asyncio(loop_scope="module")
 
@@ -111,6 +111,8 @@ async def test_a_source_shows_its_error_recovery_and_drift_by_the_relays_clock(s
     await rig.news(600)
     await site.open()
     await expect(site.value("main", "Baseline")).to_contain_text("drift: 1 missed")
+    await expect(site.row("main")).to_contain_text("Hard deletes and silent edits were last checked 10 min ago.")
+    await expect(site.row("main")).to_contain_text("should have shown, 10 min ago, such as product p1. The upstream")
 
     rig.nektir.fail_next()
     await rig.news(45)
@@ -122,6 +124,13 @@ async def test_a_source_shows_its_error_recovery_and_drift_by_the_relays_clock(s
     await rig.news(60)
     await site.refresh()
     await expect(site.row("main")).to_contain_text("Last recovery: checkpoint_expired")
+
+
+async def test_a_source_says_that_it_was_never_checked_and_that_it_finds_no_total(site):
+    await site.rig.start(LISTING | {"baseline": {"watch_total": True}})
+    await site.open()
+    await expect(site.row("main")).to_contain_text("Hard deletes and silent edits have never been checked")
+    await expect(site.row("main")).to_contain_text("the header X-Total-Count gives no whole number")
 
 
 async def test_a_baseline_shows_its_progress_and_then_why_it_failed(site):

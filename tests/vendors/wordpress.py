@@ -21,7 +21,8 @@ class Mock(Vendor):
         if rows and not page:
             return reply({"code": "rest_post_invalid_page_number"}, 400)
         link = {"Link": f'<{request.url.copy_set_param("page", number + 1)}>; rel="next"'} if more else {}
-        return reply([self.post(row, place) for place, row in enumerate(page)], headers=link)
+        posts = [self.post(row, place) for place, row in enumerate(page)]
+        return reply(posts, headers={"X-WP-Total": str(len(rows)), **link})
 
     def post(self, row, place):
         return {

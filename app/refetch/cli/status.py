@@ -95,6 +95,12 @@ def _remarks(source: Json) -> Iterator[Part]:
         yield f"these fields change on every read, and are ignored: {', '.join(source['ignored_fields'])}"
     for note in source["notes"]:
         yield note, "yellow"
+    yield _last_check(source)
+    total = baseline.get("total") or {}
+    if total.get("last_error"):
+        yield f"the total can't be read, so hard deletes wait for the next baseline: {total['last_error']}", "yellow"
+    if total.get("fell_at"):
+        yield f"the total fell {relative(total['fell_at'])}, and a baseline will find what has gone"
     if running := baseline.get("importing"):
         records, began = count(running["records"], "record"), relative(running["started_at"])
         yield f"a baseline import began {began}, and is {running['phase']}: {records} so far"
@@ -102,8 +108,18 @@ def _remarks(source: Json) -> Iterator[Part]:
         yield f"the last baseline import failed: {baseline['last_error']}", "red"
     if source["drift"]:
         yield f"the last baseline found {count(source['drift'], 'change')} that the feed never showed"
+    if missed := baseline.get("missed_edits"):
+        examples = ", ".join(f"{one['type']} {one['id']}" for one in missed["examples"])
+        found = f"{relative(missed['found_at'])}, a baseline found {count(missed['count'], 'edit')}"
+        yield f"{found} that the feed should have shown, such as {examples}. {missed['likely_cause']}", "yellow"
     if (recovery := source["last_recovery"]) and recovery["reason"] != "source_started":
         yield f"last recovery {relative(recovery['at'])} ({recovery['reason']})"
+
+
+def _last_check(source: Json) -> str:
+    if source["checked_at"]:
+        return f"hard deletes and silent edits were last checked {relative(source['checked_at'])}"
+    return "hard deletes and silent edits have never been checked, so only what the feed shows is announced"
 
 
 def trace(

@@ -35,7 +35,7 @@ class Index(Model):
     id: FieldPath
     version: FieldPath
     from_param: str  # the parameter for the id to start from. The id is sent as JSON, and the page includes it
-    row_params: dict[str, str] = {}  # extra parameters to send when `keep_rows` is set
+    row_params: dict[str, str] = {}  # extra parameters that add the records, for `keep_rows` and `also`
 
 
 class BaselineConfig(Model):

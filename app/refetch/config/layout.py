@@ -39,6 +39,7 @@ class Also(Model):
     type: ResourceType
     id: FieldPath
     key: FieldPath = ""  # for a list of ids, a list of the same length
+    remember: bool = True  # whether the resource's next change announces them too, even if it no longer names them
 
 
 class Layout(Model):
@@ -75,6 +76,10 @@ class Layout(Model):
     @property
     def items_path(self) -> str:
         return self.fields.items
+
+    @property
+    def remembers_relations(self) -> bool:
+        return any(also.remember for also in self.also)
 
     @property
     def paginator(self) -> Paginator:

@@ -83,6 +83,10 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
         return False
 
     @property
+    def watches_total(self) -> bool:
+        return self.baseline.watch_total and self.has_baselines and not self.polls_list_everything
+
+    @property
     def reads_xml(self) -> bool:
         return False
 

@@ -97,6 +97,8 @@ class TokenConfig(SourceConfig):
             raise ValueError(f'paging = "{self.paging}" only works with a feed that is read by time')
         if self.start != "now" and self.start not in self.start_tokens:
             raise ValueError(f'this feed can\'t start at "{self.start}"; remove `start`')
+        if self.baseline.watch_total:
+            raise ValueError("a token feed's pages count changes, and not records; remove `baseline.watch_total`")
         if self.baseline.every_seconds and not (self.baseline.export or self.baseline.index):
             raise ValueError(f"kind {self.kind} has no export to take a baseline from; remove `baseline`")
         if self.baseline.every_seconds and self.baseline.index and not self._index_names_alike:

@@ -4,6 +4,7 @@ import math
 from collections.abc import AsyncIterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from refetch.core.source.changes import Change
 from refetch.core.source.state import Step
 
 State = Mapping[str, Any]
@@ -20,6 +21,7 @@ class SnapshotRows(NamedTuple):
     lines: bytes  # whole NDJSON lines, as they came
     digests: list[Digest]
     resume: State | None = None  # the state from which reading can resume after these rows, or None if it can't
+    relations: Sequence[Change] = ()  # the rows again, with their `related`, if the source remembers relations
 
 
 class SnapshotPause(NamedTuple):
@@ -74,6 +76,10 @@ class Feed(Protocol):
     def snapshot(self, state: State, resume: State | None) -> AsyncIterator[SnapshotRows | SnapshotPause | SnapshotEnd]:
         """Reads the whole collection. It is called only if the source's config `has_baselines`."""
         raise TypeError("this feed has no snapshot")
+
+    async def total(self) -> int:
+        """Asks how many records the collection has. It is called only if the source's config `watches_total`."""
+        raise TypeError("this feed has no total")
 
     def overlap_seconds(self) -> float:
         """How long a change may take to appear in every reply, apart from any age that a cache declares."""

@@ -8,7 +8,7 @@ import orjson
 
 from refetch.config.layout import Layout
 from refetch.core.paths import getter
-from refetch.core.source.changes import MAX_TYPE_BYTES, Change, Record, as_name
+from refetch.core.source.changes import MAX_TYPE_BYTES, Change, Record, Related, as_name
 from refetch.feeds.record_filter import RecordFilter
 from refetch.upstream.errors import FeedError
 from refetch.upstream.pages import describe
@@ -25,7 +25,8 @@ class RecordReader:
         fields = config.fields
         self._type = getter(fields.type) if fields.type else None
         self._id, self._key, self._deleted = getter(fields.id), getter(fields.key), getter(fields.deleted)
-        self._also = [(also.type, getter(also.id), getter(also.key)) for also in config.also]
+        self._also = [(also, getter(also.id), getter(also.key)) for also in config.also]
+        self._remembers_relations = config.remembers_relations
         self.times, self._only = getter(fields.times), RecordFilter(config.only)
 
     def wants(self, item: Any) -> bool:
@@ -37,11 +38,24 @@ class RecordReader:
         if type is None or id is None:
             return ()
         text = _times_text(times)
-        changes = [Change(type, id, as_name(self._key(item)), self._deleted(item) not in NOT_DELETED, text, content)]
-        for other_type, get_id, get_key in self._also:
-            for other_id, key in _keys_by_id(get_id(item), get_key(item)).items():
-                changes.append(Change(other_type, other_id, key, False, text))
-        return tuple(changes)
+        change = Change(type, id, as_name(self._key(item)), self._deleted(item) not in NOT_DELETED, text, content)
+        if not self._also:
+            return (change,)
+        others, related = self._others(item, text)
+        return (change._replace(related=related) if self._remembers_relations else change, *others)
+
+    def related(self, item: Any) -> Related:
+        """The relations to remember, for an item that has not been read by `changes`."""
+        return self._others(item, "{}")[1]
+
+    def _others(self, item: Any, times: str) -> tuple[list[Change], Related]:
+        changes, related = [], []
+        for also, get_id, get_key in self._also:
+            for id, key in _keys_by_id(get_id(item), get_key(item)).items():
+                changes.append(Change(also.type, id, key, False, times))
+                if also.remember:
+                    related.append((also.type, id, key))
+        return changes, tuple(related)
 
     def require_names(self, items: list[Any], records: list[Record]) -> bool:
         """Returns whether any record names a resource, and raises if there are items but none does.

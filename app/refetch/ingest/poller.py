@@ -15,6 +15,7 @@ from refetch.core.source.deduplication import is_quiet
 from refetch.core.source.state import ExpectedState, Hold, Source, Step
 from refetch.feeds.feed import Feed
 from refetch.ingest.baseline.keys import BaselineKeys
+from refetch.ingest.baseline.total_watch import TotalWatch
 from refetch.ingest.read_ahead import read_ahead
 from refetch.loops import wait
 from refetch.store.changes import ingest
@@ -48,6 +49,7 @@ class Poller:
         self._database, self._feed, self._upstream, self._lease = database, feed, upstream, lease
         self._config, self._clock, self._quota = upstream.config, upstream.clock, upstream.quota
         self._polls, self._keys = polls, BaselineKeys(database)
+        self._total_watch = TotalWatch(polls, feed, upstream, lease) if self._config.watches_total else None
         self._lock = asyncio.Lock()
         self._interrupt = asyncio.Event()  # ends a `listen`, which holds the lock
         self._source: Source | None = None  # as this poller last read or committed it. None after a commit that failed
@@ -65,7 +67,7 @@ class Poller:
         # How many "poll now" requests had come when the last poll began. Setting it to None makes a poll due.
         self.poll_requests: int | None = None
 
-    async def run_once(self) -> float:
+    async def run_once(self, for_import: bool = False) -> float:
         """Does what is due, and returns the seconds until more is."""
         async with self._lock:
             source = self._unchanged() or await self._polls.get(self._lease)
@@ -82,6 +84,8 @@ class Poller:
                 self._source = source
                 await self._poll(source)
                 source = self._source or source
+                if self._total_watch and source.has_position and not (self._failures or for_import):
+                    await self._total_watch.after_poll(source)
         return max(0.0, min(self._due_at - self._clock.steady(), self._gap_wait(source)))
 
     async def catch_up(self) -> None:
@@ -89,7 +93,7 @@ class Poller:
         if not self._failures:
             self._interrupt.set()
             self.poll_requests = None
-            await self.run_once()
+            await self.run_once(for_import=True)
 
     def _unchanged(self) -> Source | None:
         """Returns the cached source if the last poll succeeded, the next is due, and no other write has been seen.

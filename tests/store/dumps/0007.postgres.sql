@@ -101,6 +101,13 @@ CREATE TABLE public.progress (
 CREATE TABLE public.refetch_version (
     version_num character varying(32) NOT NULL
 );
+CREATE TABLE public.relations (
+    source text NOT NULL COLLATE pg_catalog."C",
+    type text NOT NULL COLLATE pg_catalog."C",
+    id text NOT NULL COLLATE pg_catalog."C",
+    named text NOT NULL,
+    listed text
+);
 CREATE TABLE public.replicas (
     id text NOT NULL COLLATE pg_catalog."C",
     seen_at double precision NOT NULL,
@@ -164,7 +171,12 @@ CREATE TABLE public.sources (
     baseline_refused bigint,
     polls_answered bigint DEFAULT '0'::bigint NOT NULL,
     version bigint DEFAULT '0'::bigint NOT NULL,
-    notes json DEFAULT '[]'::json NOT NULL
+    notes json DEFAULT '[]'::json NOT NULL,
+    missed_edits json,
+    total bigint,
+    total_fell_at double precision,
+    total_error text,
+    total_debt double precision DEFAULT '0'::double precision NOT NULL
 );
 CREATE TABLE public.subscriptions (
     id text NOT NULL COLLATE pg_catalog."C",
@@ -187,29 +199,29 @@ CREATE TABLE public.webhook_ids (
     id text NOT NULL COLLATE pg_catalog."C",
     at double precision NOT NULL
 );
-INSERT INTO public.attempts VALUES ('sub', 1, 1, 'msg_a1068675024f2c165606e3605fdc41a7', 'resources.invalidated', 1, 1800000010.25, 0.0022161799997775233, 200, NULL, '');
-INSERT INTO public.attempts VALUES ('sub', 2, 2, 'msg_0e5423f9491142612babd21b6900456c', 'resources.invalidated', 1, 1800000010.25, 0.0008054199997786782, 503, 'answered 503', '');
-INSERT INTO public.baseline_chunks VALUES ('gen_0fca8f4254951339', 'products', 0, '\x1f8b08000000000000ff258a4b0ac3300c44f73d86d64d910d698bcfd15537c158829a7e5c24db9b90bb4726c32c661e6f054d2ffec6a5b3682e3f08ee0cc25a9a2486007f29d4525518b4e7430171f629d60861854c46ca870ce9bbd9c691610857c9dc9996588d7bf4b709dde4e607de03a2f5e2aff8846d3bed31222e6b88000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_0fca8f4254951339', 'stores', 0, '\x1f8b08000000000000ff03000000000000000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_0fca8f4254951339', 'inventory', 0, '\x1f8b08000000000000ff03000000000000000000');
-INSERT INTO public.baseline_chunks VALUES ('gen_0fca8f4254951339', '#notes', 0, '\x7b2269735f6c6f67223a66616c73652c22756e616e6e6f756e6365645f6368616e6765645f6174223a302e307d');
-INSERT INTO public.baseline_chunks VALUES ('gen_0fca8f4254951339', '#digests', 229, '\x78018b8e562a28ca4f294d2e51d251cacf490192062060a8a46368626e6860696e6062686860686269666a666a191b0b004e0a0c32');
-INSERT INTO public.baseline_chunks VALUES ('gen_47eea9c5c835c9c3', '#notes', 0, '\x7b2269735f6c6f67223a66616c73652c22756e616e6e6f756e6365645f6368616e6765645f6174223a313830303030303030302e32357d');
-INSERT INTO public.baseline_chunks VALUES ('gen_47eea9c5c835c9c3', '#digests', 131, '\x78018b8e564a2e2d2ec9cf4d2d52d251aa50d2c92bcdc9d1b13433b63437353034b33035b2b0b434353633898d050024310c1b');
-INSERT INTO public.baselines VALUES ('gen_0fca8f4254951339', 'main', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{"products": 1, "stores": 0, "inventory": 0}', 'null');
-INSERT INTO public.baselines VALUES ('gen_47eea9c5c835c9c3', 'customers', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{}', 'null');
+INSERT INTO public.attempts VALUES ('sub', 1, 1, 'msg_d059e3043643b669f2655b6440f373d9', 'resources.invalidated', 1, 1800000010.25, 0.002377840000008291, 200, NULL, '');
+INSERT INTO public.attempts VALUES ('sub', 2, 2, 'msg_f94be57c29379ff7b4e044adff9be1b9', 'resources.invalidated', 1, 1800000010.25, 0.0011692600000969833, 503, 'answered 503', '');
+INSERT INTO public.baseline_chunks VALUES ('gen_f6fdad04aab7b323', 'products', 0, '\x1f8b08000000000000ff258a4b0ac3300c44f73d86d64d910d698bcfd15537c158829a7e5c24db9b90bb4726c32c661e6f054d2ffec6a5b3682e3f08ee0cc25a9a2486007f29d4525518b4e7430171f629d60861854c46ca870ce9bbd9c691610857c9dc9996588d7bf4b709dde4e607de03a2f5e2aff8846d3bed31222e6b88000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_f6fdad04aab7b323', 'stores', 0, '\x1f8b08000000000000ff03000000000000000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_f6fdad04aab7b323', 'inventory', 0, '\x1f8b08000000000000ff03000000000000000000');
+INSERT INTO public.baseline_chunks VALUES ('gen_f6fdad04aab7b323', '#notes', 0, '\x7b2269735f6c6f67223a66616c73652c22756e616e6e6f756e6365645f6368616e6765645f6174223a302e307d');
+INSERT INTO public.baseline_chunks VALUES ('gen_f6fdad04aab7b323', '#digests', 229, '\x78018b8e562a28ca4f294d2e51d251cacf490192062060a8a46368626e6860696e6062686860686269666a666a191b0b004e0a0c32');
+INSERT INTO public.baseline_chunks VALUES ('gen_8a6de5a51776ec8b', '#notes', 0, '\x7b2269735f6c6f67223a66616c73652c22756e616e6e6f756e6365645f6368616e6765645f6174223a313830303030303030302e32357d');
+INSERT INTO public.baseline_chunks VALUES ('gen_8a6de5a51776ec8b', '#digests', 131, '\x78018b8e564a2e2d2ec9cf4d2d52d251aa50d2c92bcdc9d1b13433b63437353034b33035b2b0b434353633898d050024310c1b');
+INSERT INTO public.baselines VALUES ('gen_f6fdad04aab7b323', 'main', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{"products": 1, "stores": 0, "inventory": 0}', 'null');
+INSERT INTO public.baselines VALUES ('gen_8a6de5a51776ec8b', 'customers', 'active', 'reconciling', 1, 1, 1800000000.25, 0, '{}', 'null');
 INSERT INTO public.outbox VALUES ('main', 2, 2, 2, 'product', 'a', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL, NULL);
 INSERT INTO public.outbox VALUES ('main', 3, 3, 3, 'product', 'b', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL, NULL);
 INSERT INTO public.outbox VALUES ('main', 4, 4, 4, 'product', 'c', NULL, NULL, false, 1800000010.25, '{"retrieved_at_min":"2027-01-15T07:50:00.250Z","retrieved_at_max":"2027-01-15T07:59:00.250Z","published_at":"2027-01-15T08:00:00.250Z","source_updated_at":null}', NULL, NULL);
-INSERT INTO public.progress VALUES ('sub', 'refetch-e8e59a0863406a0b', 1008275114069, 3, 1, 2, 1, 'active', '{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2508054,[1,0,0,0,0],null]}', 1800000011.2298336, false, 'answered 503', '["msg_0e5423f9491142612babd21b6900456c","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]', '\x78017590d16a84301045ff659e77350ab26da0f427fad452423423868d1a92897491fdf78ebab6dd96be85c9e1ccbd33035d3c828480714ca1c198d961d2ce1a4d68e000647b8ca47bcf4c29cad35114c7a27a110f52085988acacc42b638c6b90336c12667b6d079e7f6941becdfb2e1f46931ae26f6b18adf971c60bc82139c72a74b8ec96ad76116f091677400a1627344a93ea597f9fe8242bc1a1f644f7b4fef84b3ffea07daa9d8dddeafe45ae4dbfbd5b4395fc7a218eb2e5be5edf0fc00a8adc14f6863c0bd82235dd7ffd57bc06065370bcb923f251e6f98067b221233e7e3e15f94d189f6f0f654d7caa6159daf28d3ba5a31adb3dca273d64955a', NULL);
+INSERT INTO public.progress VALUES ('sub', 'refetch-cde9f78e8cbf8cb0', 930833205669, 3, 1, 2, 1, 'active', '{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2511692,[1,0,0,0,0],null]}', 1800000011.1724627, false, 'answered 503', '["msg_f94be57c29379ff7b4e044adff9be1b9","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]', '\x78017590d16a84301045ff659e77350ab26da0f427fad452423423868d1a92897491fdf78ebab6dd96be85c9e1ccbd33035d3c828480714ca1c198d961d2ce1a4d68e000647b8ca47bcf4c29cad35114c7a27a110f52085988acacc42b638c6b90336c12667b6d079e7f6941becdfb2e1f46931ae26f6b18adf971c60bc82139c72a74b8ec96ad76116f091677400a1627344a93ea597f9fe8242bc1a1f644f7b4fef84b3ffea07daa9d8dddeafe45ae4dbfbd5b4395fc7a218eb2e5be5edf0fc00a8adc14f6863c0bd82235dd7ffd57bc06065370bcb923f251e6f98067b221233e7e3e15f94d189f6f0f654d7caa6159daf28d3ba5a31adb3dca273d64955a', NULL);
 INSERT INTO public.refetch_version VALUES ('0007');
 INSERT INTO public.seen VALUES ('customers', '8:customer:x', 1800000000250000000, '85c745b466aec424cb91c695', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07cf', NULL, '', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07d0', NULL, '', false, 0);
 INSERT INTO public.seen VALUES ('main', '71f383c2-094c-4ac6-829f-6fbed82c07d1', NULL, '', false, 0);
-INSERT INTO public.sources VALUES ('customers', 'refetch-e8e59a0863406a0b', 526071811471, 'fdf1cc301b6bc460f1514fbe', true, false, false, '{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}', '{"version": 1, "phase": "following", "covered": {"at": 1800000010.25, "stated": 1800000010250000000, "proven": 1800000010250000000}, "overlap_since": 1799999710249000000, "news_since": 1800000000251000000, "news": null, "overlap": null, "budget": {"saved_requests": 0.02499999999999991, "last_cost": 1}, "observed": {"ids_found": true, "working_time_path": "updatedAt || deletedAt", "filter_checked": true, "time_step": 1000000, "newest_time": 1800000000250000000, "newest_seen_at": 1800000000.25, "past_end_refusal": null, "ignored_fields": [], "quirks": {"noted_from_at": 1800000000.25, "filter_step": 1, "longest_page": 1, "hides_records": false, "uncapped_page_size": 0, "shuffles_ties": false}}}', 1, 1, 1, 0, 1, 0, 1, 0, 1, 2, 0, 0, 1799999710249000000, NULL, 0, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, NULL, NULL, 'source_started', NULL, NULL, NULL, 'gen_47eea9c5c835c9c3', NULL, 5, 'b50779b3', 6, 0, NULL, '[]', 300, NULL, 0, 1244675425012577504, '[]');
-INSERT INTO public.sources VALUES ('main', 'refetch-e8e59a0863406a0b', 526071811471, 'fd970dfdc63577e6c5ac4001', true, false, false, '{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}', '{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null, "page_size": null}', 4, 4, 4, 1, 1, 0, 1, 0, 1, 1, 3, 0, NULL, NULL, 1800000010.25, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, 1800000000.25, NULL, 'source_started', NULL, NULL, NULL, 'gen_0fca8f4254951339', NULL, 5, 'a905db9b', 7, 0, NULL, '[]', 86400, NULL, 0, 9046356928298663892, '[]');
-INSERT INTO public.subscriptions VALUES ('sub', false, 1800000000.25, 0, 'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm', NULL, 'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846', NULL, '{"url": "http://127.0.0.1:46095/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}', NULL, false, 0, 0, false);
+INSERT INTO public.sources VALUES ('main', 'refetch-cde9f78e8cbf8cb0', 133943719627, 'fd970dfdc63577e6c5ac4001', true, false, false, '{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}', '{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null, "page_size": null}', 4, 4, 4, 1, 1, 0, 1, 0, 1, 1, 3, 0, NULL, NULL, 1800000010.25, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, 1800000000.25, NULL, 'source_started', NULL, NULL, NULL, 'gen_f6fdad04aab7b323', NULL, 5, 'a905db9b', 7, 0, NULL, '[]', 86400, NULL, 0, 4356700147934175833, '[]', NULL, NULL, NULL, NULL, 0);
+INSERT INTO public.sources VALUES ('customers', 'refetch-cde9f78e8cbf8cb0', 133943719627, 'fdf1cc301b6bc460f1514fbe', true, false, false, '{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}', '{"version": 1, "phase": "following", "covered": {"at": 1800000010.25, "stated": 1800000010250000000, "proven": 1800000010250000000}, "overlap_since": 1799999710249000000, "news_since": 1800000000251000000, "news": null, "overlap": null, "budget": {"saved_requests": 0.02499999999999991, "last_cost": 1}, "observed": {"ids_found": true, "working_time_path": "updatedAt || deletedAt", "filter_checked": true, "time_step": 1000000, "newest_time": 1800000000250000000, "newest_seen_at": 1800000000.25, "past_end_refusal": null, "ignored_fields": [], "quirks": {"noted_from_at": 1800000000.25, "filter_step": 1, "longest_page": 1, "hides_records": false, "uncapped_page_size": 0, "shuffles_ties": false}}}', 1, 1, 1, 0, 1, 0, 1, 0, 1, 2, 0, 0, 1799999710249000000, NULL, 0, 0, 1800000000.25, 1800000000.25, NULL, 1800000010.25, NULL, NULL, 'source_started', NULL, NULL, NULL, 'gen_8a6de5a51776ec8b', NULL, 5, 'b50779b3', 6, 0, NULL, '[]', 300, NULL, 0, 6497617086179002841, '[]', NULL, NULL, NULL, NULL, 0);
+INSERT INTO public.subscriptions VALUES ('sub', false, 1800000000.25, 0, 'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm', NULL, 'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846', NULL, '{"url": "http://127.0.0.1:42183/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}', NULL, false, 0, 0, false);
 ALTER TABLE ONLY public.attempts
     ADD CONSTRAINT attempts_pkey PRIMARY KEY (subscription_id, slot);
 ALTER TABLE ONLY public.baseline_chunks
@@ -232,6 +244,8 @@ ALTER TABLE ONLY public.progress
     ADD CONSTRAINT progress_pkey PRIMARY KEY (subscription_id);
 ALTER TABLE ONLY public.refetch_version
     ADD CONSTRAINT refetch_version_pkc PRIMARY KEY (version_num);
+ALTER TABLE ONLY public.relations
+    ADD CONSTRAINT relations_pkey PRIMARY KEY (source, type, id);
 ALTER TABLE ONLY public.replicas
     ADD CONSTRAINT replicas_pkey PRIMARY KEY (id);
 ALTER TABLE ONLY public.seen

@@ -16,8 +16,8 @@ CREATE TABLE attempts (
  WITHOUT ROWID
 
 ;
-INSERT INTO "attempts" VALUES('sub',1,1,'msg_c77f78ba7524a8d412c774f148640b28','resources.invalidated',1,1800000010.25,2.21545999966110684909e-03,200,NULL,'');
-INSERT INTO "attempts" VALUES('sub',2,2,'msg_64336e2dd1e4e8aa89d72fd7cc91da7e','resources.invalidated',1,1800000010.25,9.41429999784304527566e-04,503,'answered 503','');
+INSERT INTO "attempts" VALUES('sub',1,1,'msg_292bd66a96735622989c0e713c587da6','resources.invalidated',1,1800000010.25,2.02413999977579806e-03,200,NULL,'');
+INSERT INTO "attempts" VALUES('sub',2,2,'msg_551c8bac342024fe573a79277f7cc948','resources.invalidated',1,1800000010.25,1.18376999989777687006e-03,503,'answered 503','');
 CREATE TABLE baseline_chunks (
 	generation TEXT NOT NULL, 
 	name TEXT NOT NULL, 
@@ -25,13 +25,13 @@ CREATE TABLE baseline_chunks (
 	data BLOB NOT NULL, 
 	CONSTRAINT baseline_chunks_pkey PRIMARY KEY (generation, name, number)
 );
-INSERT INTO "baseline_chunks" VALUES('gen_2f7cc4bd4d6b2431','products',0,X'1F8B08000000000000FF258A4B0AC3300C44F73D86D64D910D698BCFD15537C158829A7E5C24DB9B90BB4726C32C661E6F054D2FFEC6A5B3682E3F08EE0CC25A9A2486007F29D4525518B4E7430171F629D60861854C46CA870CE9BBD9C691610857C9DC9996588D7BF4B709DDE4E607DE03A2F5E2AFF8846D3BED31222E6B88000000');
-INSERT INTO "baseline_chunks" VALUES('gen_2f7cc4bd4d6b2431','stores',0,X'1F8B08000000000000FF03000000000000000000');
-INSERT INTO "baseline_chunks" VALUES('gen_2f7cc4bd4d6b2431','inventory',0,X'1F8B08000000000000FF03000000000000000000');
-INSERT INTO "baseline_chunks" VALUES('gen_2f7cc4bd4d6b2431','#notes',0,X'7B2269735F6C6F67223A66616C73652C22756E616E6E6F756E6365645F6368616E6765645F6174223A302E307D');
-INSERT INTO "baseline_chunks" VALUES('gen_2f7cc4bd4d6b2431','#digests',229,X'78018B8E562A28CA4F294D2E51D251CACF490192062060A8A46368626E6860696E6062686860686269666A666A191B0B004E0A0C32');
-INSERT INTO "baseline_chunks" VALUES('gen_baef789e88cf2f5e','#notes',0,X'7B2269735F6C6F67223A66616C73652C22756E616E6E6F756E6365645F6368616E6765645F6174223A313830303030303030302E32357D');
-INSERT INTO "baseline_chunks" VALUES('gen_baef789e88cf2f5e','#digests',131,X'78018B8E564A2E2D2EC9CF4D2D52D251AA50D2C92BCDC9D1B13433B63437353034B33035B2B0B434353633898D050024310C1B');
+INSERT INTO "baseline_chunks" VALUES('gen_f7712311bb998204','products',0,X'1F8B08000000000000FF258A4B0AC3300C44F73D86D64D910D698BCFD15537C158829A7E5C24DB9B90BB4726C32C661E6F054D2FFEC6A5B3682E3F08EE0CC25A9A2486007F29D4525518B4E7430171F629D60861854C46CA870CE9BBD9C691610857C9DC9996588D7BF4B709DDE4E607DE03A2F5E2AFF8846D3BED31222E6B88000000');
+INSERT INTO "baseline_chunks" VALUES('gen_f7712311bb998204','stores',0,X'1F8B08000000000000FF03000000000000000000');
+INSERT INTO "baseline_chunks" VALUES('gen_f7712311bb998204','inventory',0,X'1F8B08000000000000FF03000000000000000000');
+INSERT INTO "baseline_chunks" VALUES('gen_f7712311bb998204','#notes',0,X'7B2269735F6C6F67223A66616C73652C22756E616E6E6F756E6365645F6368616E6765645F6174223A302E307D');
+INSERT INTO "baseline_chunks" VALUES('gen_f7712311bb998204','#digests',229,X'78018B8E562A28CA4F294D2E51D251CACF490192062060A8A46368626E6860696E6062686860686269666A666A191B0B004E0A0C32');
+INSERT INTO "baseline_chunks" VALUES('gen_975428ade11e573c','#notes',0,X'7B2269735F6C6F67223A66616C73652C22756E616E6E6F756E6365645F6368616E6765645F6174223A313830303030303030302E32357D');
+INSERT INTO "baseline_chunks" VALUES('gen_975428ade11e573c','#digests',131,X'78018B8E564A2E2D2EC9CF4D2D52D251AA50D2C92BCDC9D1B13433B63437353034B33035B2B0B434353633898D050024310C1B');
 CREATE TABLE baselines (
 	generation TEXT NOT NULL, 
 	source TEXT NOT NULL, 
@@ -44,8 +44,8 @@ CREATE TABLE baselines (
 	files JSON NOT NULL, progress JSON, 
 	CONSTRAINT baselines_pkey PRIMARY KEY (generation)
 );
-INSERT INTO "baselines" VALUES('gen_2f7cc4bd4d6b2431','main','active','reconciling',1,1,1800000000.25,0.0,'{"products": 1, "stores": 0, "inventory": 0}','null');
-INSERT INTO "baselines" VALUES('gen_baef789e88cf2f5e','customers','active','reconciling',1,1,1800000000.25,0.0,'{}','null');
+INSERT INTO "baselines" VALUES('gen_f7712311bb998204','main','active','reconciling',1,1,1800000000.25,0.0,'{"products": 1, "stores": 0, "inventory": 0}','null');
+INSERT INTO "baselines" VALUES('gen_975428ade11e573c','customers','active','reconciling',1,1,1800000000.25,0.0,'{}','null');
 CREATE TABLE interests (
 	field TEXT NOT NULL, 
 	value TEXT NOT NULL, 
@@ -126,12 +126,20 @@ CREATE TABLE progress (
 	body BLOB, parked_until DOUBLE, 
 	CONSTRAINT progress_pkey PRIMARY KEY (subscription_id)
 );
-INSERT INTO "progress" VALUES('sub','refetch-c4f88c29037677a4',720647758380,3,1,2,1,'active','{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2509415,[1,0,0,0,0],null]}',1.80000001123685193062e+09,0,'answered 503','["msg_64336e2dd1e4e8aa89d72fd7cc91da7e","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]',X'78017590D16A84301045FF659E77350AB26DA0F427FAD452423423868D1A92897491FDF78EBAB6DD96BE85C9E1CCBD33035D3C828480714CA1C198D961D2CE1A4D68E000647B8CA47BCF4C29CAD35114C7A27A110F52085988ACACC42B638C6B90336C12667B6D079E7F6941BECDFB2E1F46931AE26F6B18ADF971C60BC82139C72A74B8EC96AD76116F091677400A1627344A93EA597F9FE8242BC1A1F644F7B4FEF84B3FFEA07DAA9D8DDDEAFE45AE4DBFBD5B4395FC7A218EB2E5BE5EDF0FC00A8ADC14F6863C0BD82235DD7FFD57BC06065370BCB923F251E6F98067B221233E7E3E15F94D189F6F0F654D7CAA6159DAF28D3BA5A31ADB3DCA273D64955A',NULL);
+INSERT INTO "progress" VALUES('sub','refetch-f0e7688e5a56188b',1045759726699,3,1,2,1,'active','{"customers":[1,null,1800000000.25,null,true,false,0.0,0.0,0.0,[1,0,0,0,0],null],"main":[1,[4,1800000010.25,2,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,1800000010.2511837,[1,0,0,0,0],null]}',1.80000001116672277451e+09,0,'answered 503','["msg_551c8bac342024fe573a79277f7cc948","resources.invalidated",1,"main",[1,[4,1800000010.25,3,null],1800000000.25,null,true,false,1800000010.25,1800000010.25,0.0,[1,0,0,0,0],null]]',X'78017590D16A84301045FF659E77350AB26DA0F427FAD452423423868D1A92897491FDF78EBAB6DD96BE85C9E1CCBD33035D3C828480714CA1C198D961D2CE1A4D68E000647B8CA47BCF4C29CAD35114C7A27A110F52085988ACACC42B638C6B90336C12667B6D079E7F6941BECDFB2E1F46931AE26F6B18ADF971C60BC82139C72A74B8EC96AD76116F091677400A1627344A93EA597F9FE8242BC1A1F644F7B4FEF84B3FFEA07DAA9D8DDDEAFE45AE4DBFBD5B4395FC7A218EB2E5BE5EDF0FC00A8ADC14F6863C0BD82235DD7FFD57BC06065370BCB923F251E6F98067B221233E7E3E15F94D189F6F0F654D7CAA6159DAF28D3BA5A31ADB3DCA273D64955A',NULL);
 CREATE TABLE refetch_version (
 	version_num VARCHAR(32) NOT NULL, 
 	CONSTRAINT refetch_version_pkc PRIMARY KEY (version_num)
 );
 INSERT INTO "refetch_version" VALUES('0007');
+CREATE TABLE relations (
+	source TEXT NOT NULL, 
+	type TEXT NOT NULL, 
+	id TEXT NOT NULL, 
+	named TEXT NOT NULL, 
+	listed TEXT, 
+	CONSTRAINT relations_pkey PRIMARY KEY (source, type, id)
+);
 CREATE TABLE replicas (
 	id TEXT NOT NULL, 
 	seen_at DOUBLE NOT NULL, 
@@ -191,11 +199,11 @@ CREATE TABLE sources (
 	last_error TEXT, 
 	recovery_reason TEXT, 
 	baseline TEXT, 
-	baseline_error TEXT, fresh_interval DOUBLE DEFAULT '0' NOT NULL, login TEXT, requests BIGINT DEFAULT '0' NOT NULL, waited DOUBLE DEFAULT '0' NOT NULL, waiting_until DOUBLE, ignored JSON DEFAULT '[]' NOT NULL, baseline_pause DOUBLE DEFAULT '300' NOT NULL, baseline_refused BIGINT, polls_answered BIGINT DEFAULT '0' NOT NULL, version BIGINT DEFAULT '0' NOT NULL, notes JSON DEFAULT '[]' NOT NULL, 
+	baseline_error TEXT, fresh_interval DOUBLE DEFAULT '0' NOT NULL, login TEXT, requests BIGINT DEFAULT '0' NOT NULL, waited DOUBLE DEFAULT '0' NOT NULL, waiting_until DOUBLE, ignored JSON DEFAULT '[]' NOT NULL, baseline_pause DOUBLE DEFAULT '300' NOT NULL, baseline_refused BIGINT, polls_answered BIGINT DEFAULT '0' NOT NULL, version BIGINT DEFAULT '0' NOT NULL, notes JSON DEFAULT '[]' NOT NULL, missed_edits JSON, total BIGINT, total_fell_at DOUBLE, total_error TEXT, total_debt DOUBLE DEFAULT '0' NOT NULL, 
 	CONSTRAINT sources_pkey PRIMARY KEY (name)
 );
-INSERT INTO "sources" VALUES('customers','refetch-c4f88c29037677a4',872545615358,'fdf1cc301b6bc460f1514fbe',1,0,0,'{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}','{"version": 1, "phase": "following", "covered": {"at": 1800000010.25, "stated": 1800000010250000000, "proven": 1800000010250000000}, "overlap_since": 1799999710249000000, "news_since": 1800000000251000000, "news": null, "overlap": null, "budget": {"saved_requests": 0.02499999999999991, "last_cost": 1}, "observed": {"ids_found": true, "working_time_path": "updatedAt || deletedAt", "filter_checked": true, "time_step": 1000000, "newest_time": 1800000000250000000, "newest_seen_at": 1800000000.25, "past_end_refusal": null, "ignored_fields": [], "quirks": {"noted_from_at": 1800000000.25, "filter_step": 1, "longest_page": 1, "hides_records": false, "uncapped_page_size": 0, "shuffles_ties": false}}}',1,1,1,0,1,0,1,0,1,2,0,0,1799999710249000000,NULL,0.0,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,NULL,NULL,'source_started',NULL,NULL,NULL,'gen_baef789e88cf2f5e',NULL,5.0,'b50779b3',6,0.0,NULL,'[]',300.0,NULL,0,110119037971518826,'[]');
-INSERT INTO "sources" VALUES('main','refetch-c4f88c29037677a4',872545615358,'fd970dfdc63577e6c5ac4001',1,0,0,'{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}','{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null, "page_size": null}',4,4,4,1,1,0,1,0,1,1,3,0,NULL,NULL,1800000010.25,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,1800000000.25,NULL,'source_started',NULL,NULL,NULL,'gen_2f7cc4bd4d6b2431',NULL,5.0,'a905db9b',7,0.0,NULL,'[]',86400.0,NULL,0,8037974881427533222,'[]');
+INSERT INTO "sources" VALUES('customers','refetch-f0e7688e5a56188b',1085606320500,'fdf1cc301b6bc460f1514fbe',1,0,0,'{"refetch_url": {}, "refetch_batch": 25, "lists": {}, "resource_types": ["customer"]}','{"version": 1, "phase": "following", "covered": {"at": 1800000010.25, "stated": 1800000010250000000, "proven": 1800000010250000000}, "overlap_since": 1799999710249000000, "news_since": 1800000000251000000, "news": null, "overlap": null, "budget": {"saved_requests": 0.02499999999999991, "last_cost": 1}, "observed": {"ids_found": true, "working_time_path": "updatedAt || deletedAt", "filter_checked": true, "time_step": 1000000, "newest_time": 1800000000250000000, "newest_seen_at": 1800000000.25, "past_end_refusal": null, "ignored_fields": [], "quirks": {"noted_from_at": 1800000000.25, "filter_step": 1, "longest_page": 1, "hides_records": false, "uncapped_page_size": 0, "shuffles_ties": false}}}',1,1,1,0,1,0,1,0,1,2,0,0,1799999710249000000,NULL,0.0,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,NULL,NULL,'source_started',NULL,NULL,NULL,'gen_975428ade11e573c',NULL,5.0,'b50779b3',6,0.0,NULL,'[]',300.0,NULL,0,3058899986542408945,'[]',NULL,NULL,NULL,NULL,0.0);
+INSERT INTO "sources" VALUES('main','refetch-f0e7688e5a56188b',1085606320500,'fd970dfdc63577e6c5ac4001',1,0,0,'{"refetch_url": {"product": "https://nektir.test/v1/products?product_ids={ids}", "inventory": "https://nektir.test/v1/inventory?product_ids={ids}", "store": "https://nektir.test/v1/stores?store_ids={ids}"}, "refetch_batch": 25, "lists": {"inventory": ["store", "nearby", "family", "comparison"]}, "resource_types": ["inventory", "product", "store"]}','{"owed": null, "named": true, "checkpoint": "WzAsIDRd.1e307298fee78592526e6f6f", "cursor": null, "opened_at": null, "reached": null, "read_at": null, "page_size": null}',4,4,4,1,1,0,1,0,1,1,3,0,NULL,NULL,1800000010.25,0.0,1800000000.25,1800000000.25,NULL,1800000010.25,1800000000.25,NULL,'source_started',NULL,NULL,NULL,'gen_f7712311bb998204',NULL,5.0,'a905db9b',7,0.0,NULL,'[]',86400.0,NULL,0,1087637499720417086,'[]',NULL,NULL,NULL,NULL,0.0);
 CREATE TABLE subscriptions (
 	id TEXT NOT NULL, 
 	declared BOOLEAN NOT NULL, 
@@ -208,7 +216,7 @@ CREATE TABLE subscriptions (
 	spec JSON NOT NULL, encrypted TEXT, paused_itself BOOLEAN DEFAULT 0 NOT NULL, coalesce_seconds DOUBLE DEFAULT '0' NOT NULL, widenings BIGINT DEFAULT '0' NOT NULL, streamed BOOLEAN DEFAULT 0 NOT NULL, 
 	CONSTRAINT subscriptions_pkey PRIMARY KEY (id)
 );
-INSERT INTO "subscriptions" VALUES('sub',0,1800000000.25,0.0,'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm',NULL,'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846',NULL,'{"url": "http://127.0.0.1:34959/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}',NULL,0,0.0,0,0);
+INSERT INTO "subscriptions" VALUES('sub',0,1800000000.25,0.0,'whsec_c2VjcmV0LWZvci10ZXN0cy0wMTIzNDU2Nzg5YWJjZGVm',NULL,'cc628086246fd06f248c2e938d086060f3d8ec1fb7940759fe3fed88944e8846',NULL,'{"url": "http://127.0.0.1:34941/hook", "resource_types": ["product", "customer"], "max_batch": 1, "headers": {"X-Key": "value"}}',NULL,0,0.0,0,0);
 CREATE TABLE webhook_ids (
 	source TEXT NOT NULL, 
 	id TEXT NOT NULL, 

@@ -6,7 +6,10 @@ from fastapi import APIRouter
 from pydantic import BaseModel, Field
 
 from refetch.api.access import ADMIN, READER, TheRelay
+from refetch.api.missed_edits import MissedEditsView, missed_edits_view
 from refetch.api.schemas import Accepted, Measure, Page, SourceName, Time
+from refetch.config.list import ListConfig
+from refetch.config.source import SourceConfig
 from refetch.core.fields import Model, ResourceId, ResourceType
 from refetch.core.source.changes import Change
 from refetch.core.source.state import Source
@@ -30,12 +33,22 @@ class Import(BaseModel):
     started_at: Time = Field(description="When the import began.")
 
 
+class WatchedTotal(BaseModel):
+    count: int | None = Field(description="How many records the upstream last said that it has.")
+    fell_at: Time | None = Field(description="When the count last fell, if no baseline has looked for the cause yet.")
+    last_error: str | None = Field(description="Why it can't be read. Hard deletes then wait for the schedule.")
+
+
 class BaselineState(BaseModel):
     generation: str | None = Field(description="The active snapshot's id. Null until the first has been taken.")
     taken_at: Time | None = Field(description="When the active snapshot was taken.")
     stale: bool = Field(description="History was lost after it, so replaying from it ends in `source.resync`.")
     importing: Import | None = Field(description="The import that is under way, if one is.")
     last_error: str | None = Field(description="Why the last import failed, if it did.")
+    total: WatchedTotal | None = Field(description="Null unless the source has `baseline.watch_total`.")
+    missed_edits: MissedEditsView | None = Field(
+        description="Edits that the feed should have shown, from the last baseline, or else from one in the last day."
+    )
 
 
 class SourceView(BaseModel):
@@ -71,6 +84,10 @@ class SourceView(BaseModel):
     history_since: Time | None = Field(
         description="A replay from this time or earlier is a `source.resync`. Null if no history is missing."
     )
+    checked_at: Time | None = Field(
+        description="When the whole collection was last checked for hard deletes and silent edits, which a feed may "
+        "not show: by a baseline, or by a `list` source's last proven listing. Null if it never has been."
+    )
     drift: int | None = Field(description="Differences in the last baseline that the feed never mentioned.")
     baseline: BaselineState | None = Field(description="Null where baselines are off.")
 
@@ -96,17 +113,20 @@ async def source_views(relay: Relay, found: list[Source]) -> list[SourceView]:
 def _view(relay: Relay, source: Source, staging: Baseline | None) -> SourceView:
     config = relay.config.sources.get(source.name)
     baseline = recovery = None
+    now = relay.clock()
     if config and config.has_baselines:
+        total = WatchedTotal(count=source.total.count, fell_at=source.total.fell_at, last_error=source.total.error)
         baseline = BaselineState(
             generation=source.baseline.generation,
             taken_at=source.baseline.at if source.baseline.generation else None,
             stale=source.baseline.generation is not None and not source.baseline_usable,
             importing=Import(**staging._asdict()) if staging else None,
             last_error=source.baseline.error,
+            total=total if config.watches_total else None,
+            missed_edits=missed_edits_view(source, config, now),
         )
     if source.reading.recovery_reason is not None and source.reading.recovery_at is not None:
         recovery = Recovery(reason=source.reading.recovery_reason, at=source.reading.recovery_at)
-    now = relay.clock()
     lag = source_lag(source, now)
     return SourceView(
         name=source.name,
@@ -129,9 +149,16 @@ def _view(relay: Relay, source: Source, staging: Baseline | None) -> SourceView:
         notes=list(source.reading.notes),
         head=source.head,
         history_since=max((loss.at for loss in (source.gap, source.pruned) if loss.seq), default=None),
+        checked_at=_checked_at(source, config),
         drift=source.baseline.drift,
         baseline=baseline,
     )
+
+
+def _checked_at(source: Source, config: SourceConfig | None) -> float | None:
+    if isinstance(config, ListConfig):
+        return None if config.latest_only else source.fresh.as_of
+    return source.baseline.at if source.baseline.generation else None
 
 
 @router.get("", dependencies=[READER])

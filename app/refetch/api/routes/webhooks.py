@@ -125,6 +125,7 @@ async def receive_webhook(name: SourceName, request: Request, relay: TheRelay) -
     intake: Intake = request.app.state.webhook_intake
     with intake.recording_refusals(relay, name):
         webhook = _webhook_of(relay, name)
+        has_relations = relay.config.sources[name].remembers_relations
         # A body that holds the secret must be parsed before it is verified, so its limit is lower.
         limit = request.state.max_body_bytes = MAX_BODY_BYTES if webhook.settings.secret_path else MAX_WEBHOOK_BYTES
         received = WebhookRequest(request.headers, request.query_params, await request.body())
@@ -133,7 +134,9 @@ async def receive_webhook(name: SourceName, request: Request, relay: TheRelay) -
         read = partial(webhook.read, received, limit, relay.clock())
         delivery = await intake.inflation.run(read, len(received.body)) if received.is_compressed else read()
     notice = delivery.notice
-    stored = await ingest.record_webhook(relay.database, name, delivery.id, notice.changes, notice.poll, relay.clock())
+    stored = await ingest.record_webhook(
+        relay.database, name, delivery.id, notice.changes, notice.poll, relay.clock(), has_relations=has_relations
+    )
     if delivery.answer is not None:
         return await _end_handshake(intake, relay, name, delivery.answer)
     intake.trace(relay, name, "poll" if notice.poll else "stored" if stored else "ignored", notice.warning)

@@ -8,6 +8,9 @@ MAX_ID_BYTES = 1024
 MAX_TYPE_BYTES = 256
 TOMBSTONE = "-"  # starts the digest of a deleted record
 
+Related = tuple[tuple[str, str, str | None], ...]
+"""The type, id and resource key of each resource that `also` finds in a record."""
+
 
 class Change(NamedTuple):
     """One change to one resource, as it goes into the outbox."""
@@ -19,6 +22,7 @@ class Change(NamedTuple):
     times: str = "{}"  # a JSON object, kept as text because the relay only passes it on
     content: int | None = None  # A digest of the record, comparable with a baseline's. None if unknown.
     former_key: str | None = None
+    related: Related | None = None  # None unless this comes from a record, and the source remembers relations.
 
 
 class Version(NamedTuple):

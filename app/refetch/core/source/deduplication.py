@@ -16,6 +16,7 @@ class Deduplicator:
         # The indexes in `changes` of copies older than one already read, each with whether that newer copy is a
         # deletion.
         self.outdated: dict[int, bool] = {}
+        self.unannounced: list[Change] = []  # The newest copies in silent steps, if they have relations to remember.
         self.count = 0
         self.unreadable = False
         self.parent_changed = False
@@ -54,6 +55,8 @@ class Deduplicator:
                 self.changes += changes
                 self.unreadable = self.unreadable or not changes
                 self.parent_changed = self.parent_changed or is_parent
+            elif changes and changes[0].related is not None and not older:
+                self.unannounced.append(changes[0])
 
     def _keep(self, name: str, remembered: Remembered) -> None:
         self.known[name] = self.remember[name] = remembered

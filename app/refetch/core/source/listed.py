@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from refetch.core.source.changes import Change
+from refetch.core.source.changes import Change, Related
 
 Name = tuple[str, str]
 """A resource's type and id."""
@@ -19,7 +19,7 @@ class Entry(NamedTuple):
     key: str | None
     deleted: bool
     content: int  # a digest of its record
-    related: tuple[tuple[str, str, str | None], ...] = ()  # the type, id and key of each resource that `also` finds
+    related: Related = ()
 
     @property
     def name(self) -> Name:

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 from refetch.core.backoff import doubling
 from refetch.core.source.changes import Record
 from refetch.core.source.listed import ListWrites
+from refetch.core.source.total import Total
 
 Reason = Literal[
     "source_started",
@@ -171,6 +172,7 @@ class BaselineState:
     requested: bool = False
     error: str | None = None
     refused: int | None = None  # the `max_records` that the collection was too large for
+    missed_edits: Mapping[str, Any] | None = None  # the `MissedEdits` of the last baseline that found any
 
 
 @dataclass(slots=True)
@@ -197,6 +199,7 @@ class Source:
     deduplication: DeduplicationWindow = field(default_factory=DeduplicationWindow)
     reading: Reading = field(default_factory=Reading)
     baseline: BaselineState = field(default_factory=BaselineState)
+    total: Total = field(default_factory=Total)
 
     @property
     def state(self) -> Literal["starting", "ok", "failing"]:

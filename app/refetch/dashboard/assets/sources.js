@@ -38,6 +38,8 @@ function row(source, { status: { now, role }, outcomes }, actions) {
     source.last_error && h("p.error", foreign(source.last_error)),
     baseline?.last_error && h("p.error", "Baseline: ", foreign(baseline.last_error)),
     waitView(source, now),
+    checkView(source, now),
+    baseline?.missed_edits && missedEditsView(baseline.missed_edits, now),
     source.notes.map((note) => h("p.note", `${note}.`)),
     ignored.length > 0 &&
       h("p.note", "Ignored, since they change on every read: ", ignored.map((path, place) => [place > 0 && ", ", exact(path)])),
@@ -51,6 +53,27 @@ function waitView({ waiting_until: until, waited_seconds: waited }, now) {
   const total = waited >= 1 && `Rate limits and the budget have held up reading for ${span(waited)} so far.`;
   const waiting = left > 0 && h("span.warn", `Waiting out a rate limit or its budget until ${utc(until)}, ${span(left)} from now. `);
   return (waiting || total) && h("p.note", waiting, total);
+}
+
+function checkView({ checked_at: checkedAt, baseline }, now) {
+  const { fell_at: fellAt, last_error: error } = baseline?.total ?? {};
+  return h(
+    "p.note",
+    checkedAt
+      ? ["Hard deletes and silent edits were last checked ", ago(checkedAt, now), "."]
+      : "Hard deletes and silent edits have never been checked, so only what the feed shows is announced.",
+    fellAt && [" The total fell ", ago(fellAt, now), ", and a baseline will find what has gone."],
+    error && h("span.warn", " The total can’t be read, so hard deletes wait for the next baseline: ", foreign(error)),
+  );
+}
+
+function missedEditsView({ found_at: foundAt, count: edits, examples, likely_cause: cause }, now) {
+  return h(
+    "p.note",
+    h("span.warn", `A baseline found ${count(edits, "edit")} that the feed should have shown`), ", ", ago(foundAt, now), ", such as ",
+    examples.map(({ type, id }, place) => [place > 0 && ", ", exact(`${type} ${id}`)]),
+    `. ${cause}.`,
+  );
 }
 
 function baselineView({ baseline, drift }, now) {

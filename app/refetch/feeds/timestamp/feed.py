@@ -20,6 +20,7 @@ from refetch.feeds.timestamp.queries import Context, Page, Queries, Query
 from refetch.feeds.timestamp.repeated_ids import RepeatedIds
 from refetch.feeds.timestamp.scan import Scan, Scanner, UnreadableError
 from refetch.feeds.timestamp.search import find_newest
+from refetch.feeds.timestamp.total import read_total
 from refetch.feeds.timestamp.versions import as_remembered
 from refetch.feeds.volatile import VolatileFields
 from refetch.upstream.client import Upstream
@@ -60,6 +61,9 @@ class TimestampFeed(Feed):
 
     def snapshot(self, state: State, resume: State | None) -> AsyncIterator[SnapshotRows | SnapshotPause | SnapshotEnd]:
         return read_listing(self._config, self._upstream, Position.model_validate(state).observed, resume)
+
+    async def total(self) -> int:
+        return await read_total(self._config, self._upstream)
 
     def overlap_seconds(self) -> float:
         return self._config.overlap_seconds

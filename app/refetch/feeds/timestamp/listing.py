@@ -68,17 +68,19 @@ async def read_listing(
 
 
 def _rows_of(page: Page, listing: Listing, given: dict[str | None, str], config: TimestampConfig) -> SnapshotRows:
-    rows, digests = [], list[Digest]()
+    rows, digests, relations = [], list[Digest](), []
     for item, record in zip(page.items, page.records, strict=True):
         if record.wanted and record.changes and given.get(record.resource) != record.version.digest:
             listing.records += record.resource not in given
             given[record.resource] = record.version.digest
-            type, id, key, deleted, _, content, _ = record.changes[0]
+            type, id, key, deleted, _, content, _, related = record.changes[0]
             digests.append((type, id, key, None if deleted else content))
+            if related is not None and not deleted:
+                relations.append(record.changes[0])
             if config.baseline.keep_rows and not deleted:
                 rows.append(item)
     if listing.records > config.baseline.max_records:
         raise TooLargeError("the listing", config.baseline.max_records)
     copies = {record.version.digest: record.resource for record in page.records if record.resource}
     listing.repeats_ids |= len(set(copies.values())) < len(copies)
-    return SnapshotRows("records", ndjson(rows), digests, listing.model_dump())
+    return SnapshotRows("records", ndjson(rows), digests, listing.model_dump(), relations)

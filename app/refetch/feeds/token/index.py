@@ -6,9 +6,9 @@ from collections.abc import AsyncIterator
 from refetch.config.baseline import Index
 from refetch.config.token import TokenConfig
 from refetch.core.paths import getter
-from refetch.core.source.changes import as_name, content_of, digest
+from refetch.core.source.changes import Change, as_name, content_of, digest
 from refetch.feeds.feed import Digest, SnapshotEnd, SnapshotPause, SnapshotRows, State
-from refetch.feeds.records import ndjson
+from refetch.feeds.records import RecordReader, ndjson
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError, ThrottledError, TooLargeError
 from refetch.upstream.pages import describe
@@ -24,8 +24,10 @@ async def read_index(
     after, records, requests = (resume["after"], resume["records"], resume["requests"]) if resume else (None, 0, 0)
     made_at: float | None = resume.get("made_at") if resume else None  # when the oldest cached page was generated
     keep = config.baseline.keep_rows
-    params = {config.limit_param: str(max(config.page_size, 2) if keep else _PAGE_SIZE)}
-    params |= index.row_params if keep else {}
+    reader = RecordReader(config) if config.remembers_relations else None
+    needs_records = keep or reader is not None
+    params = {config.limit_param: str(max(config.page_size, 2) if needs_records else _PAGE_SIZE)}
+    params |= index.row_params if needs_records else {}
     while True:
         start = {} if after is None else {index.from_param: json.dumps(after)}
         asked_at = upstream.clock()
@@ -52,7 +54,8 @@ async def read_index(
             raise TooLargeError("the listing", config.baseline.max_records)
         lines = ndjson(item for _, item in rows) if keep else b""
         progress = {"after": after, "records": records, "requests": requests, "made_at": made_at}
-        yield SnapshotRows("records", lines, digests, progress)
+        relations = [Change(config.resource_type, id, related=reader.related(item)) for id, item in rows if reader]
+        yield SnapshotRows("records", lines, digests, progress, relations)
         if ended:
             yield SnapshotEnd(requests, made_at=made_at)
             return

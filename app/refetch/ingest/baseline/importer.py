@@ -12,6 +12,7 @@ import structlog
 from refetch import telemetry
 from refetch.core.backoff import retry_delay
 from refetch.core.source.state import Source
+from refetch.core.source.total import cost_that_waits
 from refetch.feeds.feed import Feed, SnapshotEnd, SnapshotPause
 from refetch.ingest.baseline.deletions import Deletions
 from refetch.ingest.baseline.reconcile import Reconciler
@@ -29,6 +30,7 @@ log = structlog.get_logger()
 _IDLE_SECONDS = 3600.0  # long, because the importer is also woken if `is_due` after any write to the source
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 300.0, 86400.0
 _POLLS_PER_REQUEST = 10
+_POLLS_PER_IMPORT = 2  # an import polls the feed before it counts what is missing, and before it compares
 # The wait before rereading a snapshot that lacks most resources, so that the upstream can recover.
 _REREAD_DELAY_SECONDS = 30.0
 _MAX_TRIES_WITHOUT_PROGRESS = 5
@@ -103,6 +105,8 @@ class Importer:
         age = self._clock() - baseline.at  # negative if the clock was set back, in which case the age is unknown
         wanted = resuming or baseline.requested or not source.baseline_usable or baseline.error is not None or age < 0
         scheduled = 0 if wanted else (settings.every_seconds or baseline.pause) - age
+        if source.total.fell_at is not None:
+            scheduled = min(scheduled, source.total.wait(age))
         return max(0, scheduled, self._retry_at - self._clock.steady())
 
     def _can_resume(self, staged: Baseline, source: Source) -> bool:
@@ -116,7 +120,16 @@ class Importer:
         async with self._temporary_file() as file:
             staging = Staging(self._database, self._lease, new, self._config.baseline.keep_rows, file)
             await staging.recall()
-            reconciler = Reconciler(self._database, self._feed, self._lease, self._clock, staging, old, file)
+            reconciler = Reconciler(
+                self._database,
+                self._feed,
+                self._lease,
+                self._clock,
+                staging,
+                old,
+                file,
+                self._config.remembers_relations,
+            )
             progress = staging.progress
             if not progress.endings:
                 async for wait in self._read(staging, source):
@@ -136,11 +149,27 @@ class Importer:
             await staging.close()
             deletions = await Deletions.of(self._database, self._feed, self._config, old, new, progress.endings)
             drift = await reconciler.run(deletions)
-        pause = self._seconds_between_imports(progress.endings[-1].requests, reconciler, source)
-        await baselines.activate(self._database, self._lease, staging.baseline, drift, pause)
+        await self._activate(staging, reconciler, drift, source)
         await baselines.remove_chunks(self._database, new.generation, READ_SO_FAR)
         telemetry.IMPORTS.labels(source.name, "ok").inc()
         log.info("baseline ready", source=source.name, generation=new.generation, records=staging.baseline.records)
+
+    async def _activate(self, staging: Staging, reconciler: Reconciler, drift: int | None, at_start: Source) -> None:
+        new, endings, missed = staging.baseline, staging.progress.endings, reconciler.missed_edits
+        pause = self._seconds_between_imports(endings[-1].requests, reconciler, at_start)
+        cost = 0.0
+        if at_start.total.fell_at is not None:
+            requests = sum(end.requests for end in endings) + _POLLS_PER_IMPORT
+            cost = requests * self._upstream.quota.poll_interval(self._clock.steady())
+            if missed.most_differ:  # otherwise each delete would invalidate most of every cache
+                cost = max(cost, cost_that_waits(pause))
+        made_at = min(new.started_at, *(end.made_at or new.started_at for end in endings))
+        async with baselines.activate(self._database, self._lease, new) as source:
+            source.baseline.drift, source.baseline.pause = drift, pause
+            # The feed is not expected to have shown what changed in a gap.
+            if missed.count and at_start.baseline.seq >= source.resync_below:
+                source.baseline.missed_edits = missed.model_dump()
+            source.total.after_baseline(new.started_at - at_start.baseline.at, cost, made_at, self._clock())
 
     @asynccontextmanager
     async def _temporary_file(self) -> AsyncIterator[IO[bytes]]:
@@ -185,13 +214,17 @@ class Importer:
         """Polls the feed, so that changes which it is about to report are not counted as differences.
 
         `paged_reconciler` is given for a paged snapshot, which can miss a record that was edited while it was read. If
-        any record is missing, this waits until the feed is fresh as of the end of the snapshot.
+        any record is missing, this waits until the feed is fresh as of the end of the snapshot. That can take
+        minutes on a busy feed, so it is not done once the total has fallen: a missing record is then most likely gone.
         """
         read_at = self._clock()
         await self._catch_up()
         if paged_reconciler is None or not (await paged_reconciler.count_missing())[0]:
             return
-        while ((await sources.get(self._database, *self._lease)).fresh.as_of or 0) < read_at:
+        while True:
+            source = await sources.get(self._database, *self._lease)
+            if (source.fresh.as_of or 0) >= read_at or source.total.fell_at is not None:
+                return
             yield self._config.poll_seconds
             read_at = min(read_at, self._clock())
 

@@ -4,6 +4,7 @@ from typing import IO
 
 from refetch.clock import Clock
 from refetch.core.source.changes import Change
+from refetch.core.source.missed_edits import MissedEdits
 from refetch.feeds.feed import Feed
 from refetch.ingest.baseline.buckets import BUCKETS, CHUNKS, Bucket, StoredBuckets, pack
 from refetch.ingest.baseline.deletions import Deletions
@@ -12,7 +13,7 @@ from refetch.ingest.baseline.staging import Staging
 from refetch.loops import Pacer
 from refetch.store.changes import ingest, outbox
 from refetch.store.db.database import Database
-from refetch.store.source import sources
+from refetch.store.source import relations, sources
 from refetch.store.source.baselines import Baseline
 from refetch.store.source.sources import Lease
 
@@ -39,6 +40,7 @@ class Reconciler:
         staging: Staging,
         old: Baseline | None,
         file: IO[bytes],
+        has_relations: bool,
     ) -> None:
         self._database, self._feed, self._lease, self._clock = database, feed, lease, clock
         self._staging, self._head, self._file = staging, staging.baseline.head, file
@@ -46,10 +48,20 @@ class Reconciler:
         self._old = old and StoredBuckets(database, old.generation, at_once=32)
         self._pacer = Pacer()
         self._resources = self._announced = self._drift = 0
+        self._has_relations = has_relations
+        self._new = set[tuple[str, str]]()  # of the differences yet to be announced, those that the old baseline lacks
+        self._missed = MissedEdits(found_at=staging.baseline.started_at)
 
     @property
     def most_differ(self) -> bool:
-        return 2 * self._announced > max(self._resources, _MIN_RESOURCES)
+        return self._is_most(self._announced)
+
+    @property
+    def missed_edits(self) -> MissedEdits:
+        return self._missed.model_copy(update={"most_differ": self._is_most(self._missed.count - self._missed.new)})
+
+    def _is_most(self, count: int) -> bool:
+        return 2 * count > max(self._resources, _MIN_RESOURCES)
 
     async def count_missing(self) -> tuple[int, int]:
         """Returns how many of the resources believed to exist are missing from the snapshot, and how many are believed
@@ -80,6 +92,7 @@ class Reconciler:
                 before, announced = await self._old.read(number), _last_announced(spool, number)
                 await self._pacer.yield_if_due()
                 differences += (found := _compare(before, bucket, announced))
+                self._new |= {change[:2] for change in found if change[:2] not in before}
                 marked = {resource for resource, (deleted, _, _) in announced.items() if deleted}
                 proven, absence_chunks = await deletions.review(number, found, bucket, marked)
                 differences += proven
@@ -141,8 +154,19 @@ class Reconciler:
                         change = change._replace(deleted=deleted and (was_proven or deletions.is_proven_at_once(entry)))
                     changes.append(change)
             await ingest.append(self._database, connection, source, changes, self._clock(), from_upstream=False)
+            if self._has_relations:
+                found = await relations.read(self._database, connection, source.name, changes)
+                for change in changes:
+                    found.after_difference(change, self._may_be_outdated(entries.get(change[:2])))
+                await ingest.store_relations(self._database, connection, source, found, changes, self._clock())
             source.release()
         self._announced += len(changes)
+        self._new.difference_update(one[:2] for one in differences)
+
+    def _may_be_outdated(self, entry: outbox.Entry | None) -> bool:
+        """A snapshot from a cache or a replica may be older than a copy that the feed has shown within the overlap."""
+        settled_before = self._staging.baseline.started_at - self._feed.overlap_seconds()
+        return entry is not None and entry.feed_seq > 0 and entry.changed_at > settled_before
 
     def _unannounced(self, difference: Change, entry: outbox.Entry | None, is_drift: bool) -> Change | None:
         if entry is not None and entry.seq > self._old_head:
@@ -158,6 +182,10 @@ class Reconciler:
             if entry.feed_seq > self._old_head and entry.content is None and not difference.deleted:
                 return difference
         self._drift += is_drift
+        if difference.content is not None:
+            self._missed.add(
+                difference, is_new=difference[:2] in self._new and (entry is None or entry.content is None)
+            )
         return difference
 
 

@@ -10,10 +10,11 @@ from typing import IO, Any
 import orjson
 from pydantic import BaseModel
 
+from refetch.core.source.changes import Change
 from refetch.feeds.feed import SnapshotEnd, SnapshotRows
 from refetch.ingest.baseline.spool import Spool
 from refetch.store.db.database import Database
-from refetch.store.source import baselines
+from refetch.store.source import baselines, relations
 from refetch.store.source.baselines import Baseline
 from refetch.store.source.sources import Editing, Lease
 
@@ -75,9 +76,9 @@ class Staging:
         if batch.resume is not None:
             digests = (READ_SO_FAR, self.progress.pieces, zlib.compress(orjson.dumps(batch.digests), 1))
             self.progress.resume, self.progress.pieces = dict(batch.resume), self.progress.pieces + 1
-            await self.save([digests, *await self._take(batch.file)], resumable=True)
-        elif len(waiting) >= CHUNK_BYTES:
-            await self.save(await self._take(batch.file))
+            await self.save([digests, *await self._take(batch.file)], resumable=True, related=batch.relations)
+        elif len(waiting) >= CHUNK_BYTES or batch.relations:
+            await self.save(await self._take(batch.file), related=batch.relations)
 
     async def end_reading(self, snapshot_end: SnapshotEnd) -> None:
         resumable = self.progress.resume is not None
@@ -92,9 +93,15 @@ class Staging:
         self.baseline = self.baseline._replace(phase="reconciling", files=files)
         await self.save(chunks)
 
-    async def save(self, chunks: Sequence[tuple[str, int, bytes]], resumable: bool = False) -> None:
+    async def save(
+        self, chunks: Sequence[tuple[str, int, bytes]], resumable: bool = False, related: Sequence[Change] = ()
+    ) -> None:
         async with self.write(resumable) as (connection, _):
             await baselines.add_chunks(connection, self.baseline.generation, chunks)
+            found = await relations.read(self._database, connection, self._lease.source, related)
+            for row in related:
+                found.after_listing(row)
+            await relations.write(self._database, connection, self._lease.source, found)
 
     @asynccontextmanager
     async def write(self, resumable: bool = False) -> AsyncIterator[Editing]:

@@ -10,6 +10,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from refetch.core.source.changes import Change, Remembered
 from refetch.core.source.deduplication import Deduplicator
 from refetch.core.source.former_keys import after_change
+from refetch.core.source.relations import Relations
 from refetch.core.source.state import Reason, Source, Step
 from refetch.store.changes.former_keys import merge, needs_no_merge
 from refetch.store.changes.outbox import CONTENT_OFFSET, find
@@ -17,7 +18,7 @@ from refetch.store.db import dialect
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
 from refetch.store.db.tables import outbox, seen, webhook_ids
-from refetch.store.source import listed, sources
+from refetch.store.source import listed, relations, sources
 
 FormerKeys = Mapping[tuple[str, str], str]  # A resource's former key, by its type and id.
 
@@ -108,11 +109,30 @@ async def _store_new_records(
                 change = change._replace(former_key=former_keys[resource])
             changes[index], newest[resource] = change, change.times
     await append(database, connection, source, changes, now, from_upstream=True)
+
+    with_relations = {index: change for index, change in enumerate(changes) if change.related is not None}
+    if with_relations or deduplicator.unannounced:
+        found = await relations.read(
+            database, connection, source.name, [*deduplicator.unannounced, *with_relations.values()]
+        )
+        for change in deduplicator.unannounced:
+            found.after_change(change)
+        found.to_announce.clear()  # A gap covers those.
+        for index, change in with_relations.items():
+            found.after_change(change, may_be_outdated=index in deduplicator.outdated)
+        await store_relations(database, connection, source, found, changes, now)
     return deduplicator
 
 
 async def record_webhook(
-    database: Database, name: str, delivery_id: str | None, changes: Sequence[Change], poll: bool, now: float
+    database: Database,
+    name: str,
+    delivery_id: str | None,
+    changes: Sequence[Change],
+    poll: bool,
+    now: float,
+    *,
+    has_relations: bool = False,
 ) -> int:
     """Stores an inbound webhook's changes, and returns how many there were. A duplicate delivery stores none.
 
@@ -124,6 +144,11 @@ async def record_webhook(
             if not (await connection.execute(first.values(source=name, id=delivery_id, at=now))).rowcount:
                 return 0
         await append(database, connection, source, changes, now, from_upstream=True)
+        if has_relations:
+            found = await relations.read(database, connection, name, changes)
+            for change in changes:
+                found.after_change(change)
+            await store_relations(database, connection, source, found, changes, now)
         source.reading.events += len(changes)
         if poll and source.reading.error is None:  # A webhook must not cut short the backoff from a failing upstream.
             source.reading.poll_requests += 1
@@ -153,7 +178,7 @@ async def append(
     if not changes:
         return
     rows: dict[tuple[str, str], tuple[Any, ...]] = {}  # one statement can't update a row twice
-    for seq, (type, id, key, deleted, times, content, former) in enumerate(changes, source.head + 1):
+    for seq, (type, id, key, deleted, times, content, former, _) in enumerate(changes, source.head + 1):
         history = None
         if (earlier := rows.get((type, id))) is not None:
             _, _, old_key, old_former, history, *_, old_seq, _ = earlier
@@ -171,6 +196,30 @@ async def append(
         skipped = await merge(database, connection, source.name, changes, source.head - len(changes))
         keyless = [(*resource, None, None, None, *rows[resource][5:]) for resource in skipped]
         await connection.execute(statement, {**shared, **bulk.params(keyless)})
+
+
+async def store_relations(
+    database: Database,
+    connection: AsyncConnection,
+    source: Source,
+    found: Relations,
+    appended: Sequence[Change],
+    now: float,
+) -> None:
+    """Stores the relations, and announces the related resources that the changes just `appended` don't name.
+
+    A stored relation says nothing new of the resource that it names. So that resource's row in the outbox keeps its
+    resource key, and also its content and deletion mark, unless a gap has made those doubtful.
+    """
+    await relations.write(database, connection, source.name, found)
+    named = {change[:2] for change in appended}
+    if not (changes := {name: change for name, change in found.to_announce.items() if name not in named}):
+        return
+    for name, entry in (await find(database, source.name, list(changes), connection)).items():
+        change = changes[name]._replace(key=entry.row.key or changes[name].key)
+        is_current = entry.seq > source.gap.seq
+        changes[name] = change._replace(deleted=entry.row.deleted, content=entry.content) if is_current else change
+    await append(database, connection, source, list(changes.values()), now, from_upstream=False)
 
 
 async def recall(

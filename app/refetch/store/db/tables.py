@@ -72,7 +72,11 @@ sources = Table(
     *_required(JSON, "ignored", "notes"),
     *_optional(Text, "login"),
     *_optional(Double, "waiting_until"),
-    *_optional(BigInteger, "baseline_refused"),
+    *_optional(BigInteger, "baseline_refused", "total"),
+    *_optional(JSON(none_as_null=True), "missed_edits"),
+    *_optional(Double, "total_fell_at"),
+    *_optional(Text, "total_error"),
+    *_required(Double, "total_debt"),
     Column("version", BigInteger, nullable=False, onupdate=new_version),
 )
 
@@ -125,6 +129,14 @@ listed_resources = Table(  # what subscribers were last told of each resource of
     *_optional(BigInteger, "absent_from"),
     *_optional(Double, "absent_at"),
     Index("listed_resources_page", "source", "page", "type", "id"),
+)
+
+relations = Table(  # the other resources that a resource's record has named; see `StoredRelations`
+    "relations",
+    metadata,
+    *map(_key, ("source", "type", "id")),
+    *_required(Text, "named"),  # JSON
+    *_optional(Text, "listed"),  # JSON
 )
 
 webhook_ids = Table(

@@ -9,7 +9,7 @@ from sqlalchemy import Integer, LargeBinary, bindparam, delete, func, insert, se
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import ConflictError
-from refetch.core.source.state import BaselineState
+from refetch.core.source.state import Source
 from refetch.store.db.database import Database
 from refetch.store.db.tables import baseline_chunks as chunks
 from refetch.store.db.tables import baselines
@@ -101,18 +101,19 @@ async def add_chunks(connection: AsyncConnection, generation: str, new: Sequence
         await connection.execute(insert(chunks), rows)
 
 
-async def activate(database: Database, lease: Lease, baseline: Baseline, drift: int | None, pause: float) -> None:
-    """Switches generations in one commit."""
+@asynccontextmanager
+async def activate(database: Database, lease: Lease, baseline: Baseline) -> AsyncIterator[Source]:
+    """Switches generations in one commit, in which the caller adds to the source what the import found."""
     active, files = baseline._replace(state="active", progress=None), baseline.files
     async with advance(database, lease, baseline, active) as (connection, source):
         for old, new in ("previous", "retired"), ("active", "previous"):
             older = update(baselines).where(baselines.c.source == source.name, baselines.c.state == old)
             await connection.execute(older.values(state=new))
         await connection.execute(update(baselines).where(_THIS), {"_generation": active.generation, "files": files})
-        requested = source.baseline.requested
-        source.baseline = BaselineState(
-            baseline.generation, baseline.head, baseline.started_at, drift, pause, requested
-        )
+        state = source.baseline
+        state.generation, state.seq, state.at = baseline.generation, baseline.head, baseline.started_at
+        state.error = state.refused = None
+        yield source
 
 
 async def remove(database: Database, generation: str) -> None:

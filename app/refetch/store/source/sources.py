@@ -13,11 +13,12 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import NotFoundError
 from refetch.core.source.state import BaselineState, DeduplicationWindow, Freshness, Gap, Hold, Pruned, Reading, Source
+from refetch.core.source.total import Total
 from refetch.core.subscription.parking import SourceSummary
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
 from refetch.store.db.tables import baselines, new_version, replicas, seen, sources
-from refetch.store.source import listed
+from refetch.store.source import listed, relations
 from refetch.store.subscription import parking
 
 # The columns that are plain fields of `Source`, in the order of those fields.
@@ -40,9 +41,10 @@ _PARTS: dict[str, tuple[type, tuple[str, ...]]] = {
         BaselineState,
         (
             *("baseline", "baseline_seq", "baseline_at", "drift", "baseline_pause", "baseline_requested"),
-            *("baseline_error", "baseline_refused"),
+            *("baseline_error", "baseline_refused", "missed_edits"),
         ),
     ),
+    "total": (Total, ("total", "total_fell_at", "total_error", "total_debt")),
 }
 # Maps each column to the path of its attribute in `Source`.
 FIELDS = {name: name for name in _OWN} | {
@@ -147,8 +149,10 @@ async def start_anew(connection: AsyncConnection, source: Source) -> None:
     """Forgets the feed position. The next one is stored with a gap, so that subscribers resync."""
     source.reading.state, source.reading.error, source.reading.login = {}, None, None
     source.deduplication.floor, source.baseline, source.started_seq = None, BaselineState(), source.head
+    source.total = Total()
     await connection.execute(delete(seen).where(seen.c.source == source.name))
     await listed.forget(connection, source.name)
+    await relations.forget(connection, source.name)
     await discard_import(connection, source.name)
 
 

@@ -1,0 +1,45 @@
+"""Asking for the size of a collection every few polls, so that a hard delete starts a baseline within seconds."""
+
+import structlog
+
+from refetch.core.source.state import Source
+from refetch.feeds.feed import Feed
+from refetch.store.source.polls import Polls
+from refetch.store.source.sources import Lease
+from refetch.upstream.client import Upstream
+from refetch.upstream.errors import FeedError, ThrottledError
+
+log = structlog.get_logger()
+
+_POLLS_PER_REQUEST = 3
+
+
+class TotalWatch:
+    """Stores each change of the total in the source's row, where the importer sees a fall."""
+
+    def __init__(self, polls: Polls, feed: Feed, upstream: Upstream, lease: Lease) -> None:
+        self._polls, self._feed, self._upstream, self._lease = polls, feed, upstream, lease
+        self._polls_left = 0  # the first poll asks, which finds a fall from before a restart
+
+    async def after_poll(self, source: Source) -> None:
+        """Writes nothing while the answer stays the same, so that a quiet poll remains one group commit."""
+        self._polls_left -= 1
+        if self._polls_left > 0:
+            return
+        count = error = None
+        try:
+            count = await self._feed.total()
+        except ThrottledError:
+            return  # the next poll asks again
+        except FeedError as problem:
+            error = self._upstream.explain(problem)
+        self._polls_left = _POLLS_PER_REQUEST
+        if error == source.total.error and count in (None, source.total.count):
+            return
+        if error is not None and source.total.error is None:
+            log.warning("the total can't be read, so hard deletes wait for baselines", source=source.name, error=error)
+        async with self._polls.edit(self._lease) as (_, source):
+            if count is None:
+                source.total.error = error
+            else:
+                source.total.note(count, self._upstream.clock())
