@@ -165,6 +165,8 @@ async def test_status_says_when_deletes_were_checked_and_what_the_feed_missed(st
 
     said = await status()
     assert "hard deletes and silent edits have never been checked" in said and "X-Total-Count" in said
+    rig.listing.put("recent")
+    await rig.poll()
     await rig.import_baseline()
     rig.listing.put(HOSTILE, rig.clock() - 5000)
     await rig.import_baseline(force=True)

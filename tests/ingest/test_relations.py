@@ -74,24 +74,24 @@ async def test_a_child_that_comes_and_goes_between_baselines_announces_its_paren
     assert await relisted(catalog) == ["d", "B"]
 
 
-async def test_a_bare_tombstone_announces_the_parent(rig):
-    catalog = await family(rig)
+async def test_a_bare_tombstone_announces_the_parent(lite):
+    catalog = await family(lite)
     catalog.put("c", deleted=True)
     assert await catalog.run(5) == ["-c", "A"]
     assert await relisted(catalog) == []
-    assert await stored_rows(rig) == 0
+    assert await stored_rows(lite) == 0
 
 
 @pytest.mark.parametrize(("event", "child"), [("child.deleted", "-c"), ("child.updated", "c")])
-async def test_a_webhook_announces_the_parent(rig, event, child):
-    rig.env["HOOK"] = WEBHOOK_SECRET
-    catalog = await family(rig, webhook_secret_env="HOOK")
-    assert (await post_webhook(rig, {"type": event, "data": {"id": "c"}})).json() == {"accepted": 1}
+async def test_a_webhook_announces_the_parent(lite, event, child):
+    lite.env["HOOK"] = WEBHOOK_SECRET
+    catalog = await family(lite, webhook_secret_env="HOOK")
+    assert (await post_webhook(lite, {"type": event, "data": {"id": "c"}})).json() == {"accepted": 1}
     assert await catalog.run(1) == [child, "A"]
 
 
-async def test_a_baseline_finds_a_link_that_changed_with_no_time_moving(rig):
-    catalog = await family(rig, tagged=True)
+async def test_a_baseline_finds_a_link_that_changed_with_no_time_moving(lite):
+    catalog = await family(lite, tagged=True)
     edit_silently(catalog, "c", tags=["y", "z"])
     assert await catalog.run(5) == []
     assert sorted(await relisted(catalog)) == ["A", "c", "x", "y", "z"]
@@ -126,9 +126,9 @@ async def test_a_former_parent_keeps_its_deletion_mark_and_its_present_key(lite)
     assert {one["id"]: one.get("key") for one in lite.subscriber.calls[0].data["resources"]}["A"] == "new"
 
 
-async def test_a_baseline_from_a_release_that_stored_no_relations_causes_no_flood(rig):
-    catalog = await family(rig, tagged=True)
-    async with rig.database.write() as connection:  # nothing else that a baseline stores has to do with relations
+async def test_a_baseline_from_a_release_that_stored_no_relations_causes_no_flood(lite):
+    catalog = await family(lite, tagged=True)
+    async with lite.database.write() as connection:  # nothing else that a baseline stores has to do with relations
         await connection.execute(delete(tables.relations))
     await catalog.skip(1)
     assert await relisted(catalog) == []
@@ -153,7 +153,7 @@ async def test_a_source_that_remembers_no_relations_never_reads_or_writes_any(li
     assert sent and not any("relations" in sql for sql in sent)
 
 
-async def test_a_token_feed_knows_parents_from_its_index_and_from_its_changes(rig):
+async def test_a_token_feed_knows_parents_from_its_index_and_from_its_changes(lite):
     docs, log = {"c": "A", "d": "D", "e": "E"}, []
 
     def answer(request):
@@ -169,18 +169,18 @@ async def test_a_token_feed_knows_parents_from_its_index_and_from_its_changes(ri
         docs[id] = parent
         log.append({"id": id, "changes": [{"rev": parent}], "doc": {"parent": parent}})
 
-    rig.mock.route().mock(side_effect=answer)
+    lite.mock.route().mock(side_effect=answer)
     also, params = [{"type": "parent", "id": "doc.parent"}], {"include_docs": "true"}
-    await rig.start({"kind": "couchdb", "url": "https://couch.test/db", "also": also, "params": params})
-    await rig.import_baseline()
-    await rig.subscribe()
+    await lite.start({"kind": "couchdb", "url": "https://couch.test/db", "also": also, "params": params})
+    await lite.import_baseline()
+    await lite.subscribe()
     move("c", "B")
-    assert await rig.news() == ["c", "B", "A"]
+    assert await lite.news() == ["c", "B", "A"]
     move("c", "C")
-    assert sorted(await rig.news()) == ["B", "C", "c"]
+    assert sorted(await lite.news()) == ["B", "C", "c"]
     del docs["c"]
     log.append({"id": "c", "changes": [{"rev": "gone"}], "deleted": True})
-    assert sorted(await rig.news()) == ["C", "c"]
+    assert sorted(await lite.news()) == ["C", "c"]
     del docs["d"]
-    await rig.import_baseline(force=True)
-    assert await rig.news() == ["d", "D"]
+    await lite.import_baseline(force=True)
+    assert await lite.news() == ["d", "D"]

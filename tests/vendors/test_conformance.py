@@ -257,6 +257,20 @@ async def test_the_vendor_takes_the_page_size_that_is_shipped(name):
         assert [step async for step in feed.changes({})]
 
 
+def watches_total(mock):
+    return parse_config({"sources": {"main": mock(None, "https://vendor.test").table}}).sources["main"].watches_total
+
+
+@pytest.mark.parametrize("name", [name for name, mock in MOCKS.items() if watches_total(mock)])
+async def test_a_preset_that_watches_the_total_finds_it(name):
+    vendor = MOCKS[name](Clock(), "https://vendor.test")
+    for n in 1, 2, 3:
+        vendor.write(n)
+    vendor.clock.advance(3600)
+    async with vendor.feed() as feed:
+        assert await feed.total() == 3
+
+
 def test_every_preset_has_a_mock():
     mocked = {mock(None, "https://vendor.test").table["kind"] for mock in MOCKS.values()}
     assert set(preset_kinds()) - mocked <= {"timestamp", "token", *SIMULATED, *LISTS}

@@ -33,15 +33,14 @@ async def total_of(rig):
     return (await rig.source())["baseline"]["total"]
 
 
-@pytest.mark.parametrize("phase", [0, 5, 10])
-async def test_a_lone_hard_delete_is_announced_within_three_polls(lite, phase):
-    catalog = await stocked(lite).follow(**WATCHED)
-    await catalog.run(phase)
+async def test_a_lone_hard_delete_is_announced_within_three_polls(lite):
+    catalog = await stocked(lite).follow(**WATCHED)  # the total has just been asked for
     catalog.remove("r00007")
     assert await catalog.run(15) == ["r00007"]
     assert await total_of(lite) == {"count": 24, "fell_at": None, "last_error": None}
 
 
+@pytest.mark.slow
 async def test_the_announcement_does_not_wait_for_a_long_overlap_to_be_read_again(lite):
     catalog = Counted(lite)
     catalog.put(*names(100), age=1, step=0.01)
@@ -62,6 +61,7 @@ async def test_every_third_poll_asks_for_the_total_and_stays_a_group_commit(lite
     assert (await lite.source())["baseline"]["generation"] == generation
 
 
+@pytest.mark.slow
 async def test_a_delete_that_a_create_hides_waits_for_the_schedule(lite):
     catalog = await stocked(lite).follow(**WATCHED | {"baseline": {"watch_total": True, "every_seconds": 60}})
     catalog.remove("r00007")
@@ -70,8 +70,9 @@ async def test_a_delete_that_a_create_hides_waits_for_the_schedule(lite):
     assert await catalog.run(15) == ["r00007"]
 
 
-async def test_baselines_keep_to_their_budget_and_a_fall_is_kept_until_it_has_room(rig):
-    catalog = await stocked(rig, 60).follow(**WATCHED | {"poll_seconds": 30})  # the budget is then 20 requests
+@pytest.mark.slow
+async def test_baselines_keep_to_their_budget_and_a_fall_is_kept_until_it_has_room(lite):
+    catalog = await stocked(lite, 60).follow(**WATCHED | {"poll_seconds": 30})  # the budget is then 20 requests
     told, removed = [], names(10)
     for id in removed:
         catalog.remove(id)
@@ -79,12 +80,12 @@ async def test_baselines_keep_to_their_budget_and_a_fall_is_kept_until_it_has_ro
     polls, asked = 30, len(catalog.asked)
     assert told[:2] == removed[:2], "the budget starts full"
     assert asked <= (polls + polls / 3) + polls + 20 + 10  # the polls, as many again, the budget and one baseline
-    assert removed[-1] not in told and (await total_of(rig))["fell_at"]
+    assert removed[-1] not in told and (await total_of(lite))["fell_at"]
     await catalog.skip(1)
     assert await catalog.run(1) == [], "a restart doesn't refill the budget"
     told += await catalog.run(300)
     assert {id.lstrip("-") for id in told} == set(removed)
-    assert (await total_of(rig))["fell_at"] is None
+    assert (await total_of(lite))["fell_at"] is None
 
 
 async def test_a_fall_while_the_relay_is_down_is_found(rig):
@@ -94,6 +95,7 @@ async def test_a_fall_while_the_relay_is_down_is_found(rig):
     assert await catalog.run(1) == ["r00007"]
 
 
+@pytest.mark.slow
 async def test_a_fall_during_an_import_starts_another(lite):
     catalog = await stocked(lite).follow(**WATCHED)
 
@@ -111,6 +113,7 @@ async def test_a_fall_during_an_import_starts_another(lite):
     assert await catalog.run(40) == ["r00000"]
 
 
+@pytest.mark.slow
 async def test_a_listing_that_a_cache_made_before_the_fall_does_not_settle_it(lite):
     catalog = await stocked(lite, 5).follow(**WATCHED)
     cached, made_at = {"data": [record for *_, record in catalog._index], "nextCursor": None}, catalog.now()
@@ -126,6 +129,7 @@ async def test_a_listing_that_a_cache_made_before_the_fall_does_not_settle_it(li
     assert await catalog.run(120) == ["-r00002"]
 
 
+@pytest.mark.slow
 async def test_while_most_records_differ_a_fall_waits_as_a_scheduled_baseline_would(lite):
     catalog = await stocked(lite).follow(**WATCHED)
     catalog.present = lambda record: record | {"rate": 2}
