@@ -41,6 +41,7 @@ async def test_a_proven_listing_is_a_check_unless_it_shows_only_the_latest(lite,
     assert source["fresh_as_of"] and source["checked_at"] == (None if latest_only else source["fresh_as_of"])
 
 
+@pytest.mark.slow
 async def test_silent_edits_come_with_examples_and_stay_in_the_status_for_a_day(rig):
     catalog = await followed(rig)
     catalog.put("r00001")
@@ -65,6 +66,7 @@ async def test_records_that_join_with_an_old_time_are_told_apart(lite):
     assert "joined the list with an old time" in (await missed(lite))["likely_cause"]
 
 
+@pytest.mark.slow
 async def test_a_field_that_differs_in_most_records_is_told_apart(lite):
     catalog = await followed(lite)
     catalog.present = lambda record: record | {"rate": 2}
@@ -73,6 +75,7 @@ async def test_a_field_that_differs_in_most_records_is_told_apart(lite):
     assert found["count"] > 10 and len(found["examples"]) == 5 and "`ignore`" in found["likely_cause"]
 
 
+@pytest.mark.slow
 async def test_the_feed_is_not_blamed_for_edits_from_before_a_resync(lite):
     catalog = await followed(lite)
     edit_silently(catalog, "r00003", price=2)

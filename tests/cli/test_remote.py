@@ -157,6 +157,7 @@ async def test_status_shows_a_running_import(start, terminal):
     await importing
 
 
+@pytest.mark.slow
 async def test_status_says_when_deletes_were_checked_and_what_the_feed_missed(start, terminal):
     rig = await start(LISTING | {"baseline": {"watch_total": True}}, skew=-600)
 
@@ -166,7 +167,8 @@ async def test_status_says_when_deletes_were_checked_and_what_the_feed_missed(st
     said = await status()
     assert "hard deletes and silent edits have never been checked" in said and "X-Total-Count" in said
     rig.listing.put("recent")
-    await rig.poll()
+    await rig.news(5)
+    await rig.news(5)  # a feed that was empty is read from the beginning until its filter has been checked
     await rig.import_baseline()
     rig.listing.put(HOSTILE, rig.clock() - 5000)
     await rig.import_baseline(force=True)

@@ -66,6 +66,7 @@ async def test_a_child_that_is_removed_outright_announces_its_parent(rig):
     assert await stored_rows(rig) == 0
 
 
+@pytest.mark.slow
 async def test_a_child_that_comes_and_goes_between_baselines_announces_its_parent(lite):
     catalog = await family(lite)
     catalog.put("d", parent="B")
@@ -100,6 +101,7 @@ async def test_a_baseline_finds_a_link_that_changed_with_no_time_moving(lite):
     assert sorted(await relisted(catalog)) == ["A", "c", "y", "z"]
 
 
+@pytest.mark.slow
 async def test_a_stale_baseline_does_not_make_the_relay_forget_the_present_parent(lite):
     catalog = await family(lite)
     catalog.put("c", parent="B")
@@ -126,6 +128,7 @@ async def test_a_former_parent_keeps_its_deletion_mark_and_its_present_key(lite)
     assert {one["id"]: one.get("key") for one in lite.subscriber.calls[0].data["resources"]}["A"] == "new"
 
 
+@pytest.mark.slow
 async def test_a_baseline_from_a_release_that_stored_no_relations_causes_no_flood(lite):
     catalog = await family(lite, tagged=True)
     async with lite.database.write() as connection:  # nothing else that a baseline stores has to do with relations
@@ -143,6 +146,7 @@ async def test_a_source_that_starts_anew_forgets_its_relations(lite):
 
 
 @pytest.mark.parametrize("also", [[], [PARENT | {"remember": False}]])
+@pytest.mark.slow
 async def test_a_source_that_remembers_no_relations_never_reads_or_writes_any(lite, also):
     catalog = await family(lite, also=also)
     sent = statements(lite)

@@ -49,6 +49,7 @@ async def test_the_announcement_does_not_wait_for_a_long_overlap_to_be_read_agai
     assert await catalog.run(15) == ["r00007"]
 
 
+@pytest.mark.slow
 async def test_every_third_poll_asks_for_the_total_and_stays_a_group_commit(lite):
     catalog = await stocked(lite).follow(**WATCHED)
     await catalog.run(5)
@@ -88,6 +89,7 @@ async def test_baselines_keep_to_their_budget_and_a_fall_is_kept_until_it_has_ro
     assert (await total_of(lite))["fell_at"] is None
 
 
+@pytest.mark.slow
 async def test_a_fall_while_the_relay_is_down_is_found(rig):
     catalog = await stocked(rig).follow(**WATCHED)
     catalog.remove("r00007")
@@ -151,6 +153,7 @@ async def test_a_total_that_cannot_be_found_is_in_the_status_and_polls_go_on(lit
     assert (await lite.source())["state"] == "ok"
 
 
+@pytest.mark.slow
 async def test_a_failed_request_for_the_total_keeps_the_last_count(lite):
     catalog = await stocked(lite).follow(**WATCHED)
     catalog.before = lambda request: httpx.Response(500) if asks_total(request) else None
