@@ -17,6 +17,7 @@ MINUTE, HOUR = 60, 3600
 SUMMER = datetime(2025, 7, 1, 12, tzinfo=UTC).timestamp()
 CLOCKS_GO_BACK = datetime(2025, 11, 2, 6, tzinfo=UTC).timestamp()  # in New York, 02:00 becomes 01:00
 PRETTY = "/%postname%/"
+FEED_ALONE = {"baseline.watch_total": False}  # a baseline that a delete started could hide what the feed lost
 
 
 def columns(text):
@@ -98,6 +99,7 @@ async def test_a_mirror_with_a_login_follows_bulk_edits_schedules_deletions_and_
                 url=f"{tap.url}/wp-json/wp/v2/posts",
                 login=site.login,
                 fetch=editor.fetcher(site.login),
+                **FEED_ALONE,
             ) as mirror,
         ):
             with clock.one_second():
@@ -154,7 +156,7 @@ async def test_a_mirror_without_a_login_or_pretty_urls_follows_what_is_public_as
     with wordpress(CLOCKS_GO_BACK - 3 * HOUR, permalinks="") as site:
         editor, clock = Editor(client, site), site.php
         url = f"{site.url}/?rest_route=/wp/v2/posts"
-        async with mirror_of(kind="wordpress", url=url, fetch=editor.fetcher(None)) as mirror:
+        async with mirror_of(kind="wordpress", url=url, fetch=editor.fetcher(None), **FEED_ALONE) as mirror:
             (third,) = await editor.save(["1"], "the sample post")
             first, second = await editor.publish(2)
             scheduled = await editor.schedule(10 * MINUTE)
@@ -183,6 +185,19 @@ async def test_a_mirror_without_a_login_or_pretty_urls_follows_what_is_public_as
             assert await mirror.take_baseline() == changed(first, second)  # both have changed within the overlap
             assert mirror.copy == await editor.posts("publish")
             await mirror.stays_quiet()
+
+
+async def test_a_post_that_is_erased_lowers_the_total_and_is_announced_with_no_baseline_asked_for(mirror_of, client):
+    with wordpress(SUMMER, PRETTY) as site:
+        editor = Editor(client, site)
+        erased, *_ = await editor.publish(3)
+        async with mirror_of(
+            kind="wordpress", url=f"{site.url}/wp-json/wp/v2/posts", fetch=editor.fetcher(None)
+        ) as mirror:
+            await mirror.poll_until(lambda source: source["baseline"]["total"]["count"] == 4)
+            await editor.delete(erased, force=True)
+            await mirror.poll_until(lambda _: mirror.told)
+            assert mirror.told.keys() == {erased}
 
 
 CACHE_THE_API = """vcl 4.1;
