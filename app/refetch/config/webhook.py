@@ -8,13 +8,14 @@ from refetch.config.values import FieldPath, Variable
 from refetch.core.fields import HeaderName, Model
 
 PROOFS = ("header_prefixes", "signature_header", "secret_header", "secret_path", "secret_param")
-SIGNATURE_DETAILS = ("timestamp_header", "timestamp_field", "signed_text", "secret_encoding")
+SIGNATURE_DETAILS = ("timestamp_header", "timestamp_field", "signed_text", "secret_encoding", "signature_hash")
 
 
 class WebhookConfig(Model):
     # Standard Webhooks is the default proof. Svix, which wrote that standard, still sends `svix-` headers.
     header_prefixes: list[HeaderName] = Field(["webhook", "svix"], min_length=1, max_length=4)
-    signature_header: HeaderName | None = None  # an HMAC-SHA256
+    signature_header: HeaderName | None = None  # an HMAC
+    signature_hash: Literal["sha256", "sha1"] = "sha256"
     timestamp_header: HeaderName | None = None
     # The time's label in the signature header. If unset, `t` is used if present.
     timestamp_field: str | None = Field(None, pattern=r"^\w+$")
@@ -39,6 +40,7 @@ class WebhookConfig(Model):
     events: list[str] = ["*"]
     only: FieldPath = ""
     id: FieldPath = "data.id"
+    key: FieldPath = ""  # for a list of ids, a list of the same length
     type: FieldPath = ""
     deleted: FieldPath = ""
     deleted_events: list[str] | None = None  # if unset, an event such as "deleted" or "TYPE.deleted" is a deletion

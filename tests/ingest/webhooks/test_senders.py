@@ -144,7 +144,24 @@ async def test_a_webhook_that_names_no_resource_has_the_source_polled_now(lite, 
         assert (await post(lite, body)).json() == {"accepted": 0}
     await poller.run_once()
     assert (await lite.source())["events_read"] == 1
-    assert "`webhook.id` finds nothing" in logs[0]["cause"]
+    warnings = ["`webhook.id` finds nothing" in log["cause"] for log in logs]
+    assert warnings == ([] if b"[]" in body else [True])  # an empty list shows that the path is right
+
+
+async def test_a_webhooks_key_is_announced_with_the_one_that_it_replaces(lite):
+    await started(lite, TOKEN | {"id": "rows[].id", "key": "rows[].slug"})
+    for rows in [{"id": "a", "slug": "old"}], [{"id": "a", "slug": "new"}, {"id": "b", "slug": "other"}]:
+        await post(lite, json.dumps({"rows": rows}))
+        await lite.news()
+    a, b = lite.subscriber.calls[0].data["resources"]
+    assert (a["key"], a["former_key"], b["key"]) == ("new", "old", "other")
+
+
+async def test_keys_that_cannot_be_paired_with_the_ids_are_left_out(lite):
+    await started(lite, TOKEN | {"id": "rows[].id", "key": "rows[].slug"})
+    await post(lite, json.dumps({"rows": [{"id": "a"}, {"id": "b", "slug": "of-b"}]}))
+    assert await lite.news() == ["a", "b"]
+    assert "of-b" not in json.dumps(lite.subscriber.calls[0].data)
 
 
 async def test_webhooks_do_not_hurry_a_failing_upstream(lite):

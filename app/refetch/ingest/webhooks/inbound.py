@@ -3,6 +3,7 @@
 import re
 from fnmatch import fnmatchcase
 from functools import partial
+from itertools import repeat
 from typing import Any, NamedTuple
 
 from refetch.config.settings import Settings
@@ -107,13 +108,14 @@ class InboundWebhook:
             return Notice([]) if is_known else Notice([], poll=True, warning=_explain_missing("event", payload))
         if payload is not None and not self._only.passes(payload, deleted):
             return Notice([])
-        if not webhook.id:
+        ids = _names(getter(webhook.id)(payload)) if webhook.id else []
+        if not ids and (payload is not None or not webhook.id):  # an empty list is no sign of a wrong path
             return Notice([], poll=True)
-        found = getter(webhook.id)(payload)
-        ids = [as_name(value) for value in (found if isinstance(found, list) else [found])]
         if len(ids) > max_resources:
             raise InvalidError(f"The webhook names more than the limit of {MAX_RESOURCES:,} resources.")
-        changes = [Change(type, id, deleted=deleted) for id in ids if type and id is not None]
+        keys = _names(getter(webhook.key)(payload))
+        pairs = zip(ids, keys if len(keys) == len(ids) else repeat(None), strict=False)
+        changes = [Change(type, id, key, deleted) for id, key in pairs if type and id is not None]
         if changes and len(changes) == len(ids):
             return Notice(changes)
         return Notice(
@@ -144,6 +146,10 @@ class InboundWebhook:
         # A feed of many types names the type in each event, as in "store.deleted".
         type = as_name(event.rpartition(".")[0], MAX_TYPE_BYTES) or ""
         return type if config.fields.type or type in [also.type for also in config.also] else config.resource_type
+
+
+def _names(found: Any) -> list[str | None]:
+    return [as_name(value) for value in (found if isinstance(found, list) else [found])]
 
 
 def _explain_missing(setting: str, payload: Any) -> str:

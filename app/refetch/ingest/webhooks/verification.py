@@ -55,7 +55,7 @@ class _StandardSignature(Proof):
 
 
 class _Signature(Proof):
-    """An HMAC-SHA256 in hex or base64. Its header may hold several, with labels, as in `t=1,v1=a,v1=b`."""
+    """An HMAC in hex, base64 or base64url. Its header may hold several, with labels, as in `t=1,v1=a,v1=b`."""
 
     def __init__(self, webhook: WebhookConfig, secret: str) -> None:
         super().__init__(webhook, secret)
@@ -78,8 +78,9 @@ class _Signature(Proof):
             _require_recent(timestamp, now)
         text = webhook.signed_text or ("{body}" if timestamp is None else "{timestamp}.{body}")
         before, after = (part.replace("{timestamp}", timestamp or "").encode() for part in text.split("{body}"))
-        digest = hmac.digest(self._key, before + body + after, "sha256")
-        spellings = [digest.hex(), digest.hex().upper(), base64.b64encode(digest).decode()]
+        digest = hmac.digest(self._key, before + body + after, webhook.signature_hash)
+        url_safe = base64.urlsafe_b64encode(digest).decode().rstrip("=")
+        spellings = [digest.hex(), digest.hex().upper(), base64.b64encode(digest).decode(), url_safe]
         if not any(matches_any(value, spellings) for _, value in fields):
             raise BodyMismatchError("The signature is wrong.")
 
