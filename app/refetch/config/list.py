@@ -15,6 +15,7 @@ class ListConfig(SourceConfig):
     format: Literal["json", "xml"] = "json"
     overlap_seconds: float = Field(300, ge=0, le=30 * 86400)  # how long a change may take to show in every reply
     stable_cursors: bool = False
+    inclusive_cursors: bool = False  # each page starts with the last resource of the one before, with all of its rows
     first_cursor: str | None = None  # sent for the first page, by an API that always needs a cursor
     ignore: list[str] = []
     latest_only: bool = False  # the one page holds only the latest records, newest first, as an Atom feed does
@@ -31,6 +32,8 @@ class ListConfig(SourceConfig):
             raise ValueError("a list shows only the present; remove `start`")
         if self.stable_cursors and self.numbered:
             raise ValueError(f'paging = "{self.paging}" has no cursors; remove `stable_cursors`')
+        if self.inclusive_cursors and not self.stable_cursors:
+            raise ValueError("`inclusive_cursors` needs `stable_cursors`")
         if self.latest_only and self.paging != "none":
             raise ValueError('`latest_only` needs `paging = "none"`')
         if self.baseline.every_seconds and not self.baseline.keep_rows:

@@ -29,6 +29,13 @@ class Entry(NamedTuple):
         return [Change(*one) for one in self.related]
 
 
+def with_related(change: Change, related: Sequence[Change]) -> tuple[Change, ...]:
+    """`related` may hold the resource itself, under further keys. Those go first, and so become former keys."""
+    own = [change._replace(key=one.key, former_key=None) for one in related if one[:2] == change[:2]]
+    others = [one for one in related if one[:2] != change[:2]]
+    return *dict.fromkeys(own), change, *dict.fromkeys(others)
+
+
 class StoredPage(NamedTuple):
     """All that is needed of a page, so that a reply of 304 can stand for it."""
 

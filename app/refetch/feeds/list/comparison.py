@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from refetch.core.source.changes import Change, Record
-from refetch.core.source.listed import NO_PAGE, Entry, Listed, Name
+from refetch.core.source.listed import NO_PAGE, Entry, Listed, Name, with_related
 
 
 class PageComparison:
@@ -81,7 +81,7 @@ class PageComparison:
         former = known.entry if known else entry
         former_key = former.key if former.key != entry.key else None
         change = Change(*entry[:4], self._times_of(entry), entry.content, former_key)
-        self.records.append(Record((change, *dict.fromkeys([*entry.related_changes(), *former.related_changes()]))))
+        self.records.append(Record(with_related(change, [*entry.related_changes(), *former.related_changes()])))
         self.resources[entry.name] = Listed(entry, page, self._now)
 
     def _times_of(self, entry: Entry) -> str:

@@ -42,14 +42,18 @@ class EntryReader:
 
 
 def entries_of(records: Sequence[Record]) -> tuple[Entry, ...]:
-    """A resource with several rows on the page gets one entry, which changes when any of them does."""
+    """A resource with several rows on the page gets one entry, which changes when any of them does.
+
+    If the rows have different resource keys, such as a slug for each locale, the later keys go in `related`.
+    """
     entries: dict[Name, Entry] = {}
     for changes in dict.fromkeys(record.changes for record in records if record.wanted and record.changes):
         type, id, key, deleted, _, content, *_ = changes[0]
         assert content is not None
         entry = Entry(type, id, key, deleted, content, tuple(change[:3] for change in changes[1:]))
         if (other := entries.get(entry.name)) is not None:
-            related = tuple(dict.fromkeys(other.related + entry.related))
+            further_key = ((type, id, key),) if key and other.key and key != other.key else ()
+            related = tuple(dict.fromkeys(other.related + entry.related + further_key))
             content = (other.content + content) % DIGEST_RANGE
             entry = Entry(type, id, other.key or key, other.deleted and deleted, content, related)
         entries[entry.name] = entry

@@ -1,5 +1,6 @@
 """Fetching one page of a list, or learning from a 304 that its stored copy still holds."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -162,6 +163,10 @@ class PageFetcher:
         if token is None and next_token is None:
             await self._confirm_only_page(page, more)
         page.copy = page.copy._replace(more=more if next_token else False, next_token=next_token)
+        if config.inclusive_cursors and next_token and page.records:
+            # The page may have ended between two rows of its last resource, so that one is read from the next page.
+            last = [change[:2] for change in page.records[-1].changes[:1]]
+            page.copy = page.copy._replace(entries=tuple(one for one in page.copy.entries if one.name not in last))
         body_says = self._pages.has_more(reply) is not None or getter(config.fields.total)(reply.json) is not None
         page.headers_say_what_follows = config.paginator.reads_headers and not body_says
 
@@ -186,6 +191,9 @@ class PageFetcher:
             await self._pages.confirm_end(self._query, reply, self._lane)
 
     def _usable_etag(self, reply: Reply) -> str | None:
-        etag = reply.response.headers.get("etag", "")
+        """WordPress's is a hash of `Last-Modified`. Like that time, it stays the same when a post is withdrawn."""
+        etag, modified = (reply.response.headers.get(name, "") for name in ("etag", "last-modified"))
+        if modified and hashlib.md5(modified.encode(), usedforsecurity=False).hexdigest() in etag:
+            return None
         fits_a_header = etag.isascii() and etag.isprintable() and 0 < len(etag) <= _MOST_ETAG_BYTES
         return etag if fits_a_header and self._config.method == "GET" else None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from refetch.core.source.absence import Evidence
 from refetch.core.source.changes import Change, Record
-from refetch.core.source.listed import Listed, ListWrites, Name
+from refetch.core.source.listed import Listed, ListWrites, Name, with_related
 
 
 class EndedListing(NamedTuple):
@@ -32,7 +32,7 @@ def settle_missing(missing: Iterable[Listed], listing: EndedListing) -> tuple[li
         is_deleted = _is_deleted(known, listing)
         if is_new or is_deleted or first_to_lack in listing.proves:
             related = entry.related_changes() if first_to_lack >= listing.proves.start else []
-            records.append(Record((Change(*entry[:3], deleted=is_deleted), *related)))
+            records.append(Record(with_related(Change(*entry[:3], deleted=is_deleted), related)))
         if is_deleted or (listing.evidence is None and first_to_lack < listing.proves.stop):
             forgotten.append(entry.name)
         elif is_new:
