@@ -44,7 +44,7 @@ SCHEMAS = [
     _schema("homepage", TEXT | {"tags": _relation("oneToMany", "tag")}, "singleType", drafts=True, **LOCALIZED),
 ]
 
-# The middlewares and the limits on a page's size are those that `create-strapi` writes.
+# The middlewares are those that `create-strapi` writes.
 MIDDLEWARES = ["logger", "errors", "security", "cors", "poweredBy", "query", "body", "session", "favicon", "public"]
 SECRET = "only-for-tests"
 ADMIN = {
@@ -59,14 +59,14 @@ PACKAGE = {"name": "cms", "dependencies": {"@strapi/strapi": "5.30.0"}, "strapi"
 START = "require('@strapi/strapi').createStrapi().start()"
 
 
-def _project(port, database_url):
+def _project(port, database_url, max_limit):
     """The project's files, by path."""
     server = {"host": "127.0.0.1", "port": port, "app": {"keys": [SECRET]}, "logger": {"updates": {"enabled": False}}}
     files = {
         "package.json": PACKAGE,
         "config/server.json": server,
         "config/admin.json": ADMIN,
-        "config/api.json": {"rest": {"defaultLimit": 25, "maxLimit": 100, "withCount": True}},
+        "config/api.json": {"rest": {"defaultLimit": 25, "maxLimit": max_limit, "withCount": True}},
         "config/database.json": {
             "connection": {"client": "postgres", "connection": {"connectionString": database_url}}
         },
@@ -132,7 +132,7 @@ class Strapi:
 
 
 @contextmanager
-def strapi():
+def strapi(max_limit=100):
     """Yields a `Strapi` with no entries, and the locales `en` and `fr`.
 
     /api/articles has drafts, locales, an `author` and `tags`. /api/authors and /api/tags have neither drafts nor
@@ -140,7 +140,7 @@ def strapi():
     """
     modules, port = Path(require("strapi")).parents[1], free_port()
     with tempfile.TemporaryDirectory(prefix="refetch-strapi-") as folder, Postgres() as postgres:
-        for name, text in _project(port, postgres.url).items():
+        for name, text in _project(port, postgres.url, max_limit).items():
             (path := Path(folder, name)).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(text)
         Path(folder, "node_modules").symlink_to(modules)

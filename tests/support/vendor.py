@@ -66,7 +66,7 @@ def recipe(name):
 class Vendor:
     source = ""  # one `[sources.NAME]` table, as a user writes it. Every https origin in it becomes the mock's
     env = {}  # the variables that it names
-    deletes = "feed"  # or "baseline", if they only show in a listing
+    deletes = "feed"  # or "baseline", if they only show in a listing, or "list", if each poll is a listing
     forgets = False  # a long outage ends in a resync
     lag = 0  # seconds before a write shows
     webhook_says = "deleted"  # or "changed", or "poll" if it names nothing

@@ -48,6 +48,10 @@ if ($_SERVER['REQUEST_URI'] === '/wp-cron.php') {
     require ABSPATH . 'wp-cron.php';
 }
 wp();
+if (is_feed() || get_query_var('sitemap')) {  // other pages would need a theme
+    define('WP_USE_THEMES', true);
+    require ABSPATH . 'wp-includes/template-loader.php';
+}
 """
 
 

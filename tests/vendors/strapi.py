@@ -1,38 +1,42 @@
-from tests.support.vendor import TOKEN, Vendor, epoch, iso, recipe, reply
-
-TIMES = ("updatedAt", "publishedAt")
+from tests.support.vendor import SECRET, TOKEN, Vendor, iso, reply
 
 
 class Mock(Vendor):
-    """A write publishes one locale of a document. Resources 2 and 3 are two locales of one, as are 4 and 5."""
+    """A write publishes a document in English. Every third document is in French too, so pages end between locales."""
 
-    source = recipe("strapi")
+    source = """
+    [sources.articles]
+    kind = "strapi"
+    url = "https://cms.example.com/api/articles"
+    bearer_token_env = "STRAPI_TOKEN"
+    """
     env = {"STRAPI_TOKEN": TOKEN}
-    deletes = "baseline"
-    saved = {}  # when a resource's draft was saved, if long before it was published. Publishing copies that time
-    published = {}  # when a resource was published, if its last write was another locale's edit of a shared field
+    deletes = "list"
+    webhook_says = "changed"
+    only_english = ()  # documents whose French has been unpublished
 
     def answer(self, request):
         query = request.url.params
-        since = {name: epoch(text) for key, text in query.items() for name in TIMES if f"[{name}][$gte]" in key}
-        assert len(since) == 1 or all(key.startswith("filters[$or]") for key in query if key.startswith("filters"))
-        entries = [one for one in map(self.entry, self.rows()) if query.get("locale", "en") in ("*", one["locale"])]
-        entries = [one for one in entries if any(epoch(one[name]) >= time for name, time in since.items())]
-        entries.sort(key=lambda one: [one[query[key].removesuffix(":asc")] for key in ("sort[0]", "sort[1]")])
-        number, size = int(query.get("pagination[page]", 1)), min(int(query["pagination[pageSize]"]), 100)
-        page, _ = self.page(entries, (number - 1) * size, size)
-        pagination = {"page": number, "pageSize": size, "pageCount": -(-len(entries) // size), "total": len(entries)}
-        return reply({"data": page, "meta": {"pagination": pagination}})
+        assert (request.url.path, query["sort"], query["populate"]) == ("/api/articles", "documentId:asc,id:asc", "*")
+        entries = [one for row in sorted(self.rows()) for one in self.entries(row)]
+        entries = [one for one in entries if query.get("locale", "en") in ("*", one["locale"])]
+        entries = [one for one in entries if one["documentId"] >= query.get("filters[documentId][$gte]", "")]
+        pagination = {"start": 0, "limit": min(int(query["pagination[limit]"]), self.cap, 100)}
+        if query.get("pagination[withCount]") != "false":
+            pagination["total"] = 0 if query.get("locale") == "*" else len(entries)
+        return reply({"data": entries[: pagination["limit"]], "meta": {"pagination": pagination}})
 
-    def entry(self, row):
-        document, locale = self.id(row.n).split(":")
-        return {
-            "id": row.seq,  # publishing makes a new row
-            "documentId": document,
-            "locale": locale,
-            "updatedAt": iso(self.saved.get(row.n, row.time), 3),
-            "publishedAt": iso(self.published.get(row.n, row.time), 3),
-        }
+    def entries(self, row):
+        created = next(first.time for first in self.log if first.n == row.n)
+        times = {"updatedAt": iso(created, 3), "publishedAt": iso(row.time, 3)}  # publishing keeps the draft's time
+        english = {"id": 2 * row.seq, "documentId": self.id(row.n), "locale": "en", "slug": f"en-{row.n}", **times}
+        english["author"] = {"documentId": "ann"}
+        french = english | {"id": 2 * row.seq + 1, "locale": "fr", "slug": f"fr-{row.n}", "author": None}
+        return [english] if row.n % 3 or row.n in self.only_english else [english, french]
+
+    def webhook(self, row):
+        body = {"event": "entry.publish", "model": "article", "uid": "api::article.article"}
+        return body | {"entry": self.entries(row)[0]}, {"X-Webhook-Secret": SECRET, "X-Strapi-Event": "entry.publish"}
 
     def id(self, n):
-        return f"doc{n // 2}:{'en' if n % 2 else 'fr'}"
+        return f"doc{n:03}"

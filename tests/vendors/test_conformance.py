@@ -20,6 +20,7 @@ PAGE = 4
 DAY = 86400
 SIMULATED = ("nektir-changes", "nektir-updates")  # by refetch.demo.nektir, which most other tests follow
 LISTS = ("list", "sitemap", "atom")  # their mocks are in tests/feeds/list
+DOCUMENTS = ("strapi-single",)  # it has one resource, and its story is in test_content_systems.py
 
 
 class Story:
@@ -130,6 +131,9 @@ async def announces_a_create_an_update_and_a_delete(story):
         await baseline(story)
         if not (story.config.stable_cursors or story.config.oldest_first):  # pages that can shift need a third listing
             await baseline(story)
+    elif story.vendor.deletes == "list":
+        await story.poll()
+        story.rig.clock.advance(story.config.overlap_seconds)
     await story.hears(deleted=[1])
 
 
@@ -273,7 +277,7 @@ async def test_a_preset_that_watches_the_total_finds_it(name):
 
 def test_every_preset_has_a_mock():
     mocked = {mock(None, "https://vendor.test").table["kind"] for mock in MOCKS.values()}
-    assert set(preset_kinds()) - mocked <= {"timestamp", "token", *SIMULATED, *LISTS}
+    assert set(preset_kinds()) - mocked <= {"timestamp", "token", *SIMULATED, *LISTS, *DOCUMENTS}
 
 
 def test_every_recipe_has_a_mock():

@@ -149,13 +149,13 @@ async def test_an_event_whose_name_means_an_error_fails_the_poll_and_keeps_the_p
 
 @pytest.mark.parametrize("old_time", ["saved", "published"])
 async def test_a_strapi_entry_is_announced_when_either_of_its_times_moves(lite, following, old_time):
-    vendor = await following("strapi", **{old_time: {5: lite.clock() - DAY}})
+    vendor = await following("strapi_recipe", **{old_time: {5: lite.clock() - DAY}})
     vendor.write(5)
     assert await lite.news(60) == [vendor.id(5)]
 
 
 async def test_each_strapi_locale_is_followed_and_has_its_document_as_the_key(lite, following):
-    vendor = await following("strapi")
+    vendor = await following("strapi_recipe")
     await lite.import_baseline()
     vendor.write(4)
     assert await lite.news(60) == ["doc2:fr"]
@@ -167,6 +167,6 @@ async def test_each_strapi_locale_is_followed_and_has_its_document_as_the_key(li
 
 
 async def test_an_outage_longer_than_the_history_that_directus_shows_is_a_resync(lite, following):
-    vendor = await following("directus")
+    vendor = await following("directus_activity")
     vendor.write(4)
     assert await lite.news(45 * DAY) == ["checkpoint_expired"]

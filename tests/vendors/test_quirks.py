@@ -110,14 +110,14 @@ async def test_a_timestamp_feed_names_the_setting_when_its_page_is_too_large():
     async def refuse(request):
         return reply({"code": "TOO_BIG"}, 400)
 
-    vendor = vendor_with("strapi", 2)
+    vendor = vendor_with("strapi_recipe", 2)
     vendor.hook = refuse
     with pytest.raises(FeedError, match="`page_size` asks for is too large"):
         await listed(vendor, errors={"page_too_large": ["400 TOO_BIG"]})
 
 
 def test_a_strapi_entry_with_no_locale_has_its_document_as_the_id():
-    [change] = RecordReader(config_of("strapi")).changes({"id": 7, "documentId": "abc", "locale": None})
+    [change] = RecordReader(config_of("strapi_recipe")).changes({"id": 7, "documentId": "abc", "locale": None})
     assert change.id == "abc"
 
 

@@ -6,11 +6,12 @@ from collections.abc import Mapping
 from functools import cache
 from importlib.resources import files
 from typing import Any
+from urllib.parse import parse_qsl
 
 from refetch.config.connection import LOGIN_SETTINGS
 from refetch.config.webhook import PROOFS, SIGNATURE_DETAILS
 from refetch.core.errors import SetupError
-from refetch.core.paths import getter
+from refetch.core.paths import getter, is_true
 
 _PRESETS = files("refetch.config") / "kinds"
 _OPTION = re.compile(r"\$\{(\w+)\}")
@@ -39,11 +40,27 @@ def over_preset(table: Mapping[str, Any], place: str) -> dict[str, Any]:
     if any(table.get(setting) for setting in LOGIN_SETTINGS):
         preset = _merge(preset, with_login)
     _drop_unused_auth(preset, table)
+    request = _request_of(table)
+    for refusal in preset.pop("refusals", ()):
+        if is_true(getter(refusal["when"])(request)):
+            raise SetupError(f"{place}: {refusal['reason']}")
     values: dict[str, _Value] = {}
     for name, option in options.items():
-        values[name] = _option(name, option, table, values, place)
+        values[name] = _option(name, option, table, request | values, place)
     own = {key: value for key, value in table.items() if key not in options}
     return _merge(_with_options(preset, values), own)
+
+
+def _request_of(table: Mapping[str, Any]) -> dict[str, Any]:
+    """What a preset's `refusals` and derived options can test: the `url` up to its query, and the source's own `query`.
+
+    A refusal is for a request that the upstream would answer, but in a way that hides changes.
+    """
+    url, _, query = str(table.get("url", "")).partition("#")[0].partition("?")
+    params = dict(parse_qsl(query))
+    for setting in "default_params", "params":
+        params |= table[setting] if isinstance(table.get(setting), dict) else {}
+    return {"url": url, "query": params}
 
 
 def _drop_unused_auth(preset: dict[str, Any], table: Mapping[str, Any]) -> None:
@@ -58,14 +75,16 @@ def _drop_unused_auth(preset: dict[str, Any], table: Mapping[str, Any]) -> None:
             preset.get("webhook", {}).pop(name, None)
 
 
-def _option(name: str, option: Mapping[str, Any], table: Mapping[str, Any], values: _Options, place: str) -> _Value:
+def _option(
+    name: str, option: Mapping[str, Any], table: Mapping[str, Any], known: Mapping[str, Any], place: str
+) -> _Value:
     """Returns the value of an option, which is a setting that only this kind has.
 
     Its `pattern` stops a value from breaking out of the query that it is put in. `derived` computes the value from
-    earlier options. If an option has both, a source may override the derived value.
+    earlier options and the request. If an option has both, a source may override the derived value.
     """
     if "derived" in option and not ("pattern" in option and name in table):
-        return str(getter(option["derived"])(values))
+        return str(getter(option["derived"])(known))
     value = table.get(name, option.get("default"))
     if value is None:
         raise SetupError(f"{place}.{name}: is required by kind {table['kind']}. Set it to {option['means']}")

@@ -1,10 +1,31 @@
-from tests.support.vendor import TOKEN, Vendor, epoch, iso, recipe, reply
+from tests.support.vendor import TOKEN, Vendor, epoch, iso, reply
 
+# A recipe from earlier docs. The preset has taken its place, and configs that have it must keep working.
+SOURCE = """
+[sources.directus-posts]
+kind = "timestamp"
+url = "https://cms.example.com/items/posts"
+bearer_token_env = "DIRECTUS_TOKEN"
+resource_type = "post"
+refetch_url = "{url}/{id}"
+cursor_param = "filter[id][_gt]"
+stable_cursors = true
+
+[sources.directus-posts.params]
+"filter[_or][0][date_updated][_gte]" = "{time}"
+"filter[_or][1][date_created][_gte]" = "{time}"
+sort = "id"
+
+[sources.directus-posts.fields]
+updated_at = "date_updated || date_created"
+next_cursor = "data[-1].id"
+has_more = "length(data) > `0`"    # the server may cap a page's size
+"""
 TIMES = ("date_created", "date_updated")
 
 
 class Mock(Vendor):
-    source = recipe("directus-posts")
+    source = SOURCE
     env = {"DIRECTUS_TOKEN": TOKEN}
     deletes = "baseline"
 
