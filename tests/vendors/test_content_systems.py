@@ -152,3 +152,26 @@ def test_a_sanity_filter_narrows_the_query():
 
 def test_hosted_systems_are_recognised_by_their_urls():
     assert [kind_by_url(url) for url in (SANITY, STORYBLOK)] == ["sanity", "storyblok"]
+
+
+async def test_an_unpublished_storyblok_story_is_found_by_the_total(lite):
+    vendor = MOCKS["storyblok"](lite.clock, CMS)
+    for n in range(1, 4):
+        vendor.write(n)
+    lite.clock.advance(3600)
+    lite.env |= vendor.env
+    lite.mock.route().mock(side_effect=vendor.handle)
+    await lite.start(vendor.table)
+    await lite.import_baseline()
+    await lite.subscribe()
+
+    async def news_of_four_polls():
+        news = []
+        for _ in range(4):
+            news += await lite.news(60)
+            await lite.import_baseline()  # only if one is due
+        return news
+
+    assert await news_of_four_polls() == []
+    vendor.write(2, deleted=True)
+    assert await news_of_four_polls() == ["2"]
