@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import repeats, sources
+from benchmarks import lists, repeats, sources
 from benchmarks.client import SHORT_TTL, WORKLOADS
 from benchmarks.descriptors import HANGING, OPEN_FILES
 from benchmarks.frugality import PAGE_SIZE, POLL_SECONDS, QUOTA, QUOTA_RATE, QUOTA_RECORDS, RATES
@@ -63,6 +63,39 @@ def _staleness(name, *target):
     }
 
 
+def _listing(name, label):
+    small = f"list_{name}_small"
+    twelvefold = "≤", lambda median: 12 * median(small), "12 times the row above"
+    return {
+        small: Figure(f"{label}, {lists.SMALL:,} records", "s"),
+        f"list_{name}_large": Figure(f"The same with {lists.LARGE:,}", "s", *twelvefold),
+    }
+
+
+def _listing_memory(database, margin, reason):
+    small = f"list_memory_{database}_small"
+    return {
+        small: Figure(f"Peak memory, listing {lists.SMALL:,} records", "MB"),
+        f"list_memory_{database}_large": Figure(
+            f"The same with {lists.LARGE:,}", "MB", "≤", lambda median: median(small) + margin, reason
+        ),
+    }
+
+
+_LISTS = {
+    "list_bytes_plain": Figure(f"A quiet listing of {lists.SMALL:,} records, both ways and with headers", "kB"),
+    "list_bytes": Figure(
+        "The same with ETags", "kB", "<", lambda median: median("list_bytes_plain") / 10, "a tenth of the row above"
+    ),
+    "list_resume_writes": Figure("Its writes of the source's row: the time and the resume point", "in all"),
+    "list_writes": Figure("Other rows that it writes", "in all", "≤", lambda _: 0),
+    **_listing("first", "A list's first listing"),
+    **_listing("first_cpu", "The relay's CPU for a first listing"),
+    **_listing("quiet", "A quiet listing with no ETags"),
+    **_listing("quiet_cpu", "The relay's CPU for a quiet listing"),
+    **_listing_memory("sqlite", 67, "the row above, and SQLite's two page caches of 32 MiB"),
+    **_listing_memory("postgres", 10, "the row above, and 10 MB"),
+}
 _HIT = "≤", lambda median: 5 * median("hit_ttl"), "5 times cachetools"
 
 
@@ -241,6 +274,7 @@ for _name, _feed, _factor in (
     for _rate in RATES:
         FIGURES |= _requests(_name, _feed, _rate, _factor)
 FIGURES |= _quota("declared", "with `max_requests_per_minute`") | _quota("refused", "with only the upstream's 429s")
+FIGURES |= _LISTS
 FIGURES |= _staleness("calm", "≥", lambda _: 20) | _staleness("busy")
 FIGURES |= {
     "hit_ttl": Figure("A hit in `cachetools.TTLCache`", "ns"),

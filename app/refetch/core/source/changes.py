@@ -7,6 +7,7 @@ from typing import NamedTuple
 MAX_ID_BYTES = 1024
 MAX_TYPE_BYTES = 256
 TOMBSTONE = "-"  # starts the digest of a deleted record
+_canonical_json = json.JSONEncoder(sort_keys=True).encode  # `json.dumps` would build an encoder for each record
 
 Related = tuple[tuple[str, str, str | None], ...]
 """The type, id and resource key of each resource that `also` finds in a record."""
@@ -84,7 +85,7 @@ def as_name(value: object, max_bytes: int = MAX_ID_BYTES) -> str | None:
 
 
 def digest(value: object) -> str:
-    return hashlib.blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).hexdigest()
+    return hashlib.blake2b(_canonical_json(value).encode(), digest_size=12).hexdigest()
 
 
 def content_of(text: str) -> int:
