@@ -8,6 +8,7 @@ from collections import Counter
 from contextlib import asynccontextmanager, suppress
 from datetime import datetime
 from email.utils import formatdate
+from statistics import fmean
 
 import orjson
 
@@ -27,8 +28,10 @@ async def lists(bench):
     for _ in bench.runs:
         for name, size in ("small", SMALL), ("large", LARGE):
             async with _following(bench, size, etags=False) as (rig, upstream):
-                await _list_again(rig, upstream)
-                (first, first_cpu), _, (quiet, quiet_cpu) = upstream.listings
+                for _ in range(5 if size == SMALL else 1):  # a short listing's time varies more
+                    await _list_again(rig, upstream)
+                (first, first_cpu), _, *quiet_ones = upstream.listings
+                quiet, quiet_cpu = map(fmean, zip(*quiet_ones, strict=True))
                 figures = {"first": first, "first_cpu": first_cpu, "quiet": quiet, "quiet_cpu": quiet_cpu}
                 figures[f"memory_{bench.database}"] = rig.peak_megabytes()
                 bench.record(**{f"list_{figure}_{name}": value for figure, value in figures.items()})
