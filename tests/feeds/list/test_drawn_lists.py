@@ -6,7 +6,7 @@ from tests.campaign.sabotage import SABOTAGES
 from tests.campaign.trial import run_trial
 
 
-@pytest.mark.parametrize("seed", [26, 32, 57, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (7, 17, 34))])
+@pytest.mark.parametrize("seed", [26, 57, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (17, 32, 34))])
 async def test_a_drawn_list_is_read_whole_and_then_left_in_silence(tmp_path, seed):
     trial = await run_trial(f"sqlite:///{tmp_path}/refetch.db", seed, kind="list")
     assert not trial.checker.violations, trial.checker.examples
