@@ -126,5 +126,7 @@ def test_the_files_and_folders_that_a_page_names_exist(page):
     folders = [ROOT, ROOT / "app/refetch"]
     if page.name == "reading-by-time.md":
         folders += [ROOT / "app/refetch/feeds/timestamp", ROOT / "tests/feeds", ROOT / "tests/feeds/timestamp"]
+    elif page.name == "reading-a-list.md":
+        folders.append(ROOT / "app/refetch/feeds/list")
     assert paths
     assert sorted(path for path in paths if not any((folder / path).exists() for folder in folders)) == []
