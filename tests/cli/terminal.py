@@ -54,12 +54,13 @@ class Terminal:
         self.folder, self.env = folder, env
 
     @asynccontextmanager
-    async def start(self, *arguments, stdout=PIPE, **env):
+    async def start(self, *arguments, stdin=None, stdout=PIPE, **env):
         inherited = {name: value for name, value in clean_environment().items() if name != "FORCE_COLOR"}
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-m", "refetch", *map(str, arguments)),
             cwd=self.folder,
             env=inherited | self.env | env,
+            stdin=stdin,
             stdout=stdout,
             stderr=PIPE,
         )

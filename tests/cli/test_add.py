@@ -1,4 +1,5 @@
 import tomllib
+from asyncio.subprocess import DEVNULL, PIPE
 
 import httpx
 import pytest
@@ -7,6 +8,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from tests.probe.apis import unfamiliar
+from tests.support.listing import Listing
 from tests.support.rig import Clock
 from tests.support.vendor import TOKEN
 from tests.vendors.google_drive import Mock as Drive
@@ -17,13 +19,35 @@ pytestmark = pytest.mark.slow
 async def test_nothing_is_written_until_the_source_is_ready(terminal, serve):
     url, file = await serve(unfamiliar("offset")), terminal.folder / "refetch.toml"
     terminal.configure("# mine\n")
-    out = (await terminal.run("add", "orders", url, status=1)).out
+    out = (await terminal.run("add", "orders", url, "--kind=timestamp", status=1)).out
     assert "Nothing was written" in out and 'set order = "oldest_first"' in out and file.read_text() == "# mine\n"
 
     report = (await terminal.run("add", "orders", url, "--set", "order=oldest_first", "--json")).json
     assert report["added"] and tomllib.loads(file.read_text())["sources"] == {"orders": report["settings"]}
     assert report["settings"]["paging"] == "offset" and file.read_text().startswith("# mine\n\n[sources.orders]\n")
     assert "already a source" in await terminal.refusal("add", "orders", url)
+
+
+async def test_a_source_that_cannot_be_proven_yet_is_added_but_not_called_ready(terminal, serve):
+    url = await serve(Starlette(routes=[Route("/", lambda _: Response("[]"))]))
+    out = (await terminal.run("add", "orders", url)).out
+    assert "Added to" in out and "The source is not proven" in out and "ready" not in out
+
+
+async def test_watching_waits_for_a_line_of_input_and_prints_only_its_report(terminal, serve):
+    listing = Listing()
+    listing.put("a", "2020-01-01T00:00:00Z")
+    terminal.configure(f'[sources.feed]\nkind = "timestamp"\nurl = "{await serve(listing.app)}/customers"\n')
+    async with terminal.start("probe", "feed", "--watch", "--json", stdin=PIPE) as running:
+        await running.until("press Enter", "stderr")
+        listing.put("b")
+        running.process.stdin.write(b"\n")
+        [change] = (await running.end()).json["watched"]
+    assert (change["id"], change["action"], change["shown"]) == ("b", "created", True)
+
+    async with terminal.start("probe", "feed", "--watch", "--wait=0", stdin=DEVNULL) as running:
+        result = await running.end()
+    assert "no input to wait for" in result.err and "No change was seen" in result.out
 
 
 async def test_a_setting_that_only_looks_like_a_number_is_sent_as_it_was_typed(terminal, serve):

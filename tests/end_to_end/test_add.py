@@ -81,12 +81,16 @@ async def test_an_empty_kinto_collection(add, announces, client):
 async def test_django_rest_framework(add, announces, client):
     with django_shop() as base:
         url, login = f"{base}/api/products/", ("--header-env", "Authorization=SECRET")
-        table = await add(url, *login, secret=f"Token {TOKEN}")
+        listed = await add(url, *login, name="listed", secret=f"Token {TOKEN}")
+        assert (listed["kind"], listed["params"], listed["paging"]) == ("list", {"ordering": "id"}, "url")
+        table = await add(url, *login, "--kind=timestamp", secret=f"Token {TOKEN}")
         assert table == {
             "kind": "timestamp",
             "url": url,
             "headers_env": {"Authorization": "SECRET"},
-            "fields": {"items": "results", "updated_at": "updated_at", "next_url": "next"},
+            "fields": {"items": "results", "updated_at": "updated_at", "next_url": "next", "total": "count"},
+            "refetch_url": "{url}/{id}/",
+            "baseline": {"watch_total": True},
             "since_param": "updated_at__gte",
             "params": {"ordering": "updated_at,id"},
             "order": "oldest_first",

@@ -63,10 +63,17 @@ async def draft(api, url=URL, env=None, **given):
     )
 
 
+async def by_time(api, **given):
+    return await draft(api, kind="timestamp", **given)
+
+
 async def settings_for(api, **given):
-    table, report = await draft(api, **given)
+    """Those that differ from the defaults."""
+    table, report = await by_time(api, **given)
     assert report.ready, report.findings
-    return {key: value for key, value in table.items() if key not in ("kind", "url")}
+    defaults = {"kind": "timestamp", "url": URL, "paging": "cursor", "limit_param": "limit"}
+    defaults["fields"] = {"updated_at": "updatedAt"}
+    return {key: value for key, value in table.items() if defaults.get(key) != value}
 
 
 def said(report):
@@ -103,13 +110,13 @@ async def test_a_time_format_that_was_given_and_reads_no_time_is_reported():
 async def test_closed_records_are_asked_for_and_other_filters_are_warned_of():
     api = Api(hides_closed=True)
     api.rows[3]["state"] = "closed"
-    table, report = await draft(api)
+    table, report = await by_time(api)
     assert report.ready and table["params"]["state"] == "all"
     assert "may leave out closed" in said(report) and "only a baseline finds a deletion" in said(report)
 
 
 async def test_a_feed_whose_last_page_fails_is_not_ready():
-    _, report = await draft(Api(sorts="never", breaks_at_the_end=True))
+    _, report = await by_time(Api(sorts="never", breaks_at_the_end=True))
     assert not report.ready and "Reading on to a last page failed" in said(report)
 
 
@@ -131,7 +138,7 @@ async def test_a_time_field_with_a_zone_is_preferred():
 
 
 async def test_a_zone_that_nothing_shows_is_asked_for():
-    _, report = await draft(in_local_time())
+    _, report = await by_time(in_local_time())
     assert not report.ready and "--time-zone" in said(report)
     assert (await settings_for(in_local_time(), time_zone="America/Bogota"))["time_zone"] == "America/Bogota"
 
@@ -144,7 +151,7 @@ async def test_the_offset_is_worked_out_from_a_time_that_appears_between_two_rep
         return {} if shown_by == "an edit" else {"generated": local(api.clock())}
 
     api = in_local_time(page=page)
-    table, report = await draft(api)
+    table, report = await by_time(api)
     assert report.ready and (table["time_zone"], table["overlap_seconds"]) == ("Etc/GMT+5", 3900)
     assert "today's offset" in said(report)
 
@@ -185,7 +192,7 @@ async def test_a_sites_feed_is_looked_for_on_its_own_origin_only():
 
 async def test_a_mistyped_feed_is_not_replaced_by_another_of_the_site():
     table, report = await draft(Site(asked=[]), "http://api.test/blog/wp-json/wp/v2/pagse")
-    assert table["kind"] == "timestamp" and not report.ready and "404" in said(report)
+    assert table["kind"] == "list" and not report.ready and "404" in said(report)
 
 
 @pytest.mark.parametrize(
@@ -257,7 +264,7 @@ def test_a_file_that_would_not_load_or_has_the_name_is_left_alone(tmp_path, befo
         ("couchdb", httpx.Response(200, json={"db_name": "items", "update_seq": 0})),
         ("postgrest", httpx.Response(200, json=[], headers={"Server": "postgrest/12.2.0"})),
         ("wordpress", httpx.Response(401, json={"code": "incorrect_password"})),
-        ("timestamp", httpx.Response(200, json=[])),
+        ("list", httpx.Response(200, json=[])),
     ],
 )
 async def test_servers_that_anyone_can_host_are_known_by_a_reply(kind, reply):

@@ -15,7 +15,11 @@ class Mock(Vendor):
         query = request.url.params
         assert request.headers["Authorization"] == f"Bearer {TOKEN}"
         assert (query["sort"], query["direction"]) == ("updated", "asc")
-        since, number, size = epoch(query["since"]), int(query["page"]), min(int(query["per_page"]), 100)
+        since, number, size = (
+            epoch(query.get("since", "2000-01-01T00:00:00Z")),
+            int(query["page"]),
+            min(int(query["per_page"]), 100),
+        )
         issues = [self.issue(row) for row in self.rows() if int(row.time) >= since >= 8 * 3600]
         issues = [issue for issue in issues if query.get("state", "open") in ("all", issue["state"])]
         page, more = self.page(issues, (number - 1) * size, size)

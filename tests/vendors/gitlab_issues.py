@@ -17,7 +17,7 @@ class Mock(Vendor):
         assert request.url.raw_path.startswith(b"/api/v4/projects/acme%2Fshop/issues?")
         assert (query["order_by"], query["sort"]) == ("updated_at", "asc")
         number, size = int(query["page"]), min(int(query["per_page"]), 100)
-        rows = [row for row in self.rows() if row.time >= epoch(query["updated_after"])]
+        rows = [row for row in self.rows() if row.time >= epoch(query.get("updated_after", "2000-01-01T00:00:00Z"))]
         page, more = self.page(rows, (number - 1) * size, size)
         links = {"first": 1, **({"next": number + 1} if more else {})}
         link = ", ".join(f'<{request.url.copy_set_param("page", to)}>; rel="{name}"' for name, to in links.items())

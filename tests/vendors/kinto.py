@@ -11,7 +11,7 @@ class Mock(Vendor):
     def answer(self, request):
         query = request.url.params
         assert query["_sort"] == "last_modified"
-        after = self.opened(query["_token"]) if "_token" in query else int(query["_since"])
+        after = self.opened(query["_token"]) if "_token" in query else int(query.get("_since", 0))
         if after is None:
             return reply({"code": 400, "errno": 107, "error": "Invalid parameters"}, 400)
         records = [self.record(row) for row in self.rows(deleted=True)]

@@ -17,9 +17,9 @@ class Mock(Vendor):
     def answer(self, request):
         query = request.url.params
         assert request.headers["apikey"] == TOKEN
-        assert set(query) == {"updated_at", "order", "limit", "offset"}, "any other would be taken for a column"
+        assert set(query) - {"updated_at"} == {"order", "limit", "offset"}, "any other would be taken for a column"
         assert query["order"] == "updated_at.asc,sku.asc"
-        since = epoch(query["updated_at"].removeprefix("gte."))
+        since = epoch(query.get("updated_at", "2000-01-01T00:00:00Z").removeprefix("gte."))
         rows = sorted((row for row in self.rows() if row.time >= since), key=lambda row: (row.time, row.n))
         start = int(query["offset"])
         page, _ = self.page(rows, start, min(int(query["limit"]), MAX_ROWS))

@@ -27,7 +27,8 @@ class Mock(Vendor):
         """The CDN answers as the space was at that `cv`."""
         query = request.url.params
         assert (query.get_list("token"), query["sort_by"]) == ([TOKEN], "published_at:asc")
-        since = datetime.strptime(query["published_at_gt"], "%Y-%m-%d %H:%M").replace(tzinfo=UTC).timestamp()
+        after = query.get("published_at_gt", "2000-01-01 00:00")
+        since = datetime.strptime(after, "%Y-%m-%d %H:%M").replace(tzinfo=UTC).timestamp()
         last = {row.n: row for row in self.log[: int(query["cv"])]}
         rows = sorted((row for row in last.values() if not row.deleted and row.time > since), key=lambda row: row.seq)
         size = min(int(query["per_page"]), self.cap, 100)

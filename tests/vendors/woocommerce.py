@@ -23,7 +23,8 @@ class Mock(Vendor):
         assert (query["dates_are_gmt"], query["orderby"], query["order"]) == ("true", "id", "asc")
         assert int(query["per_page"]) <= 100
         assert "," not in query.get("status", "")
-        since = epoch(query["modified_after"]) + EAST * query["modified_after"].endswith("Z")
+        after = query.get("modified_after", "2000-01-01T00:00:00Z")
+        since = epoch(after) + EAST * after.endswith("Z")
         if since <= 0:
             return reply({"code": "rest_invalid_param", "data": {"status": 400}}, 400)
         number, size = int(query.get("page", 1)), int(query["per_page"])

@@ -13,7 +13,11 @@ class Mock(Vendor):
     def answer(self, request):
         query = request.url.params
         assert (query["orderby"], query["order"]) == ("id", "asc")
-        since, number, size = epoch(query["modified_after"]), int(query.get("page", 1)), int(query["per_page"])
+        since, number, size = (
+            epoch(query.get("modified_after", "2000-01-01T00:00:00Z")),
+            int(query.get("page", 1)),
+            int(query["per_page"]),
+        )
         if since <= 0 or size > 100:
             return reply({"code": "rest_invalid_param"}, 400)
         rows = sorted(row for row in self.rows(deleted="trash" in query["status"]) if int(row.time) > since)

@@ -41,7 +41,7 @@ def add(
     """Work out a feed's settings, and add the source to the config file once they work."""
     from refetch.config.settings import load_settings
     from refetch.probe.append import append_sources, check_names_are_free, lines_of
-    from refetch.probe.draft import GENERIC, draft_related_feeds, draft_source
+    from refetch.probe.draft import draft_related_feeds, draft_source
 
     named = {"kind": kind, "url": url, "bearer_token_env": bearer_token_env, "basic_auth_env": basic_auth_env}
     given: dict[str, Any] = {
@@ -61,28 +61,30 @@ def add(
         report, tables = asyncio.run(
             draft_related_feeds(first, sources, settings, most_requests=max_requests, sleep=sleep)
         )
-    if report.ready:
+    added = report.can_be_added
+    if added:
         append_sources(config, tables)
     table, lines = first.table, lines_of(tables)
     if as_json:
-        print_json(report.as_json() | {"added": report.ready, "settings": table, "sources": tables, "toml": lines})
-        raise typer.Exit(0 if report.ready else 1)
+        print_json(report.as_json() | {"added": added, "settings": table, "sources": tables, "toml": lines})
+        raise typer.Exit(0 if added else 1)
 
     show_sample(report)
     show_findings(report)
     say()
-    say((f"Added to {config}:" if report.ready else "Nothing was written. This is as far as it got:", "bold"))
+    say((f"Added to {config}:" if added else "Nothing was written. This is as far as it got:", "bold"))
     for line in lines:
         verbatim(line)
     say()
-    if not report.ready:
-        guessed = kind is None and table["kind"] == GENERIC
-        other = " The URL is of no known kind, so it was read as a list by time. --kind chooses another." * guessed
+    if not added:
+        guessed = kind is None and report.config.is_generic
+        other = f" The URL is of no known kind, so `{table['kind']}` was tried. --kind chooses another." * guessed
         say(f"Mend what is reported above, and try again. --set KEY=VALUE gives any setting.{other}")
         raise typer.Exit(1)
     steps = "refetch serve, or refetch reload if it is running" if settings.api_keys else "refetch init, then serve"
     ready = "The source is ready." if len(tables) == 1 else f"All {len(tables)} sources are ready."
-    say((ready, "green"), f" Next: {steps}")
+    verdict = (ready, "green") if report.ready else ("The source is not proven: see the warning above.", "yellow")
+    say(verdict, f" Next: {steps}")
 
 
 def _pairs(option: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -1,22 +1,26 @@
 """Showing what a source's settings find in its feed."""
 
 import asyncio
+import signal
+import sys
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from refetch.cli.options import CONFIG, AsJson, ConfigFile, parse_since
-from refetch.cli.output import Part, count, print_json, say, table, verbatim, working
+from refetch.cli.output import Part, count, note, print_json, say, table, verbatim, working
 from refetch.core.errors import SetupError
 
 if TYPE_CHECKING:
     from refetch.probe.report import Match, Report
 
 _CHANGES_SHOWN = 5
-MaxRequests = Annotated[int, typer.Option(min=1, max=100_000, help="Where to stop a first poll that is long.")]
+_SHOWN: dict[bool, Part] = {True: ("showed it", "green"), False: ("missed it", "red")}
+MaxRequests = Annotated[int, typer.Option(min=1, max=100_000, help="Where to stop a long listing or first poll.")]
 
 
 def probe(
@@ -28,6 +32,9 @@ def probe(
     wait: Annotated[
         float, typer.Option(min=0, max=3600, help="Seconds to wait for a change, if the feed starts at the present.")
     ] = 15,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Then ask you to change some records, and say which the feed showed.")
+    ] = False,
     max_requests: MaxRequests = 50,
     as_json: AsJson = False,
 ) -> None:
@@ -38,6 +45,7 @@ def probe(
     from refetch.probe.related_feeds import check_related_feeds
     from refetch.probe.run import probe_source
     from refetch.probe.toml import toml_lines
+    from refetch.probe.watch import watch_source
 
     sources = load_config(config).sources
     if source not in sources:
@@ -53,6 +61,13 @@ def probe(
             probe_source(sources[source], settings, since=start, wait=wait, most_requests=max_requests, sleep=sleep)
         )
         report = asyncio.run(check_related_feeds(report, sources, settings, sleep=sleep))
+    if watch and (report.ok or report.records):  # changes can also explain an error
+        note(f"Listing {source}. Don't change anything yet.")
+        report = asyncio.run(
+            watch_source(
+                report, settings, partial(_let_user_change, wait), wait=wait, most_requests=max_requests, sleep=sleep
+            )
+        )
     lines = toml_lines(config.read_text("utf-8-sig"), source, report.corrections)
     if as_json:
         print_json(report.as_json() | {"toml": lines})
@@ -65,6 +80,21 @@ def probe(
 async def sleep(seconds: float, why: str) -> None:
     with working(why):
         await asyncio.sleep(seconds)
+
+
+async def _let_user_change(wait: float) -> None:
+    """Talks on standard error, so that --json prints only its report."""
+    note(("Now edit one record, create one, publish an old draft if there are drafts, and delete one.", "bold"))
+    note("Use a different record for each. Then press Enter.")
+    # Reading blocks the event loop, which has nothing else to do. Unlike a thread, it lets Ctrl-C end the command.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        line = sys.stdin.readline() if sys.stdin else ""
+    finally:
+        signal.signal(signal.SIGINT, previous)
+    if not line:
+        note(f"There is no input to wait for, so you have {wait:g} s. --wait gives longer.")
+        await asyncio.sleep(wait)
 
 
 def show_sample(report: "Report") -> None:
@@ -97,6 +127,10 @@ def show_findings(report: "Report") -> None:
 
 
 def _show_verdict(report: "Report", lines: list[str], file: Path) -> None:
+    if report.watched:
+        say()
+        rows = ([one.action, f"{one.type} {one.id}", _SHOWN[one.shown], one.advice or ""] for one in report.watched)
+        table(["Change", "Resource", "The feed", ""], rows)
     show_findings(report)
     if lines:
         say()

@@ -1,35 +1,30 @@
-"""Drafting a table for `refetch add`: recognising the source's kind, and probing until nothing needs correcting."""
+"""Drafting the tables that `refetch add` writes: one for the source, and one for each feed that is related to it."""
 
-import copy
 import json
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
 
 from refetch.clock import HOST_CLOCK, Clock
-from refetch.config.connection import LOGIN_SETTINGS
 from refetch.config.file import parse_config
 from refetch.config.presets import preset_kinds, read_preset
 from refetch.config.settings import Settings
 from refetch.config.source import SourceConfig
 from refetch.core.errors import SetupError
+from refetch.probe.drafter import Draft, Drafter
 from refetch.probe.dry_run import MOST_REQUESTS
 from refetch.probe.guesses import leaves
-from refetch.probe.rate_limits import Sleep, WaitingUpstream, sleep_silently
-from refetch.probe.recognition import kind_by_reply, kind_by_url, preset_matchers
+from refetch.probe.rate_limits import Sleep, sleep_silently
 from refetch.probe.related_feeds import RelatedFeed, related_feed_list, unfollowed
 from refetch.probe.report import Report
 from refetch.probe.run import probe_source
-from refetch.upstream.errors import FeedError
+from refetch.probe.tables import with_settings
 
-GENERIC = "timestamp"
-_MOST_ROUNDS = 5
 _LONGEST_NAME = 64
-_CONNECTION = {"url", "headers", "ca_file", "max_requests_per_minute", *LOGIN_SETTINGS} - {"body_env"}
 _SECRET_NAME = re.compile(
     r"(secret|password|token|signature|authorization|cookie|(^|api|access|auth|private|consumer)[_-]?key)$", re.I
 )
@@ -37,17 +32,11 @@ _HIDDEN = (
     "An API may leave out closed, archived or draft records unless it is asked for them, and then closing one is not "
     "announced. No reply shows that, so check its docs, and add the filter to `params`."
 )
+_UNSEEN_BY_TIME = "Only a change can show whether every edit moves a record's time: run `refetch probe {} --watch`."
 _OFFSET_ONLY = (
     "`time_zone` is today's offset, by the Date header. The long overlap covers a change of the clocks. "
     "If you know the zone's name, set that instead, and remove `overlap_seconds`."
 )
-
-
-class Draft(NamedTuple):
-    """The table proposed for a new source."""
-
-    table: dict[str, Any]  # as it would be written
-    report: Report  # from the last probe. If it is `ready`, that probe used exactly this table
 
 
 async def draft_source(
@@ -63,54 +52,21 @@ async def draft_source(
 ) -> Draft:
     """`given` has `url` and any other settings, by dotted name.
 
-    They are never corrected, except that a site's URL may be replaced by the URL of its feed.
+    They are never corrected, except that a site's URL may be replaced by the URL of its feed, and that a list's URL
+    loses any page number or size.
     """
-
-    def load(table: Mapping[str, Any]) -> SourceConfig:
-        return parse_config({"sources": {name: table}}, settings.config_file).sources[name]
-
-    table = _with({}, given)
-    load({"kind": GENERIC, "url": table["url"]})  # validate the URL before the code below parses it
+    drafter = Drafter(name, given, settings, wait, most_requests, sleep, clock, transport)
+    table = with_settings({}, given)
+    drafter.load({"kind": "list", "url": table["url"]})  # validate the URL before the code below parses it
     _refuse_secrets(table)
     # Check that it names a variable, and is not the secret itself.
     if isinstance(variable := table.get("webhook_secret_env"), str):
         settings.secret(variable, "webhook_secret_env")
-    kind, url = table.get("kind") or kind_by_url(table["url"]), table["url"]
-    kinds = {
-        one: matcher for one, matcher in preset_matchers().items() if kind is None or (one == kind and matcher.front)
-    }
-    if kinds and "body" not in table:
-        plain = load({"kind": GENERIC} | {key: table[key] for key in table.keys() & _CONNECTION})
-        upstream = WaitingUpstream(plain, settings, clock, sleep, transport)
-        try:
-            kind, url = await kind_by_reply(upstream, kinds) or (kind, url)
-        except FeedError as error:
-            raise SetupError(f"{name} was not added: {upstream.explain(error)}") from None
-        finally:
-            await upstream.close()
-    table = _with({"kind": kind or GENERIC, **table, "url": url}, _options_as_text(kind, table))
-
-    for _ in range(_MOST_ROUNDS):
-        config = load(table)
-        report = await probe_source(
-            config,
-            settings,
-            wait=wait if config.is_generic else 0,  # a preset's paths are trusted, so don't wait for a record
-            most_requests=most_requests,
-            tune=True,
-            fixed=given.keys(),
-            sleep=sleep,
-            clock=clock,
-            transport=transport,
-        )
-        if not report.corrections:
-            break
-        # Take the values from the config, since the report redacts any that resemble a secret in the URL.
-        values = report.config.model_dump()
-        table = _with(table, {key: _at(values, key) for key in report.corrections})
-    notes = [_HIDDEN] * (config.is_generic and report.ready)
-    notes += [_OFFSET_ONLY] * ("time_zone" in table.keys() - given.keys())
-    return Draft(table, replace(report, notes=[*report.notes, *notes]))
+    table = await drafter.recognise(table)
+    draft = await drafter.settle(with_settings(table, _options_as_text(table.get("kind"), table)))
+    if draft.report.config.is_generic and draft.report.can_be_added:
+        draft = draft.noting(_HIDDEN, *[_UNSEEN_BY_TIME.format(name)] * (draft.table["kind"] == "timestamp"))
+    return draft.noting(*[_OFFSET_ONLY] * ("time_zone" in draft.table.keys() - given.keys()))
 
 
 async def draft_related_feeds(
@@ -152,29 +108,6 @@ def _name_for(related_feed: RelatedFeed, first: str, taken: Collection[str]) -> 
     if words and name not in taken:
         return name
     return f"{first[: _LONGEST_NAME - 1 - len(related_feed.id)]}-{related_feed.id}"
-
-
-def _steps(key: str) -> list[str]:
-    """Splits a dotted setting. Most split only once, since a parameter's name or a `body_env` key may hold dots."""
-    return key.split(".", -1 if key.startswith(("body.", "oauth.", "baseline.", "start_request.")) else 1)
-
-
-def _at(table: Any, key: str) -> Any:
-    for step in _steps(key):
-        table = table[step]
-    return table
-
-
-def _with(table: Mapping[str, Any], settings: Mapping[str, Any]) -> dict[str, Any]:
-    merged = copy.deepcopy(dict(table))
-    for key, value in settings.items():
-        *outer, last = _steps(key)
-        inner = merged
-        for step in outer:
-            if not isinstance(inner := inner.setdefault(step, {}), dict):
-                raise SetupError(f"{key}: `{step}` is also given a value of its own. Keep one of the two")
-        inner[last] = value
-    return merged
 
 
 def _options_as_text(kind: str | None, table: Mapping[str, Any]) -> dict[str, str]:

@@ -24,7 +24,7 @@ NO_CHANGE = "No change came, so the record paths are unchecked. Edit a record du
 _SECONDS_PER_REQUEST = 0.6
 
 
-async def watch(sample: Sample[SourceConfig], config: SourceConfig, wait: float) -> None:
+async def wait_for_records(sample: Sample[SourceConfig], config: SourceConfig, wait: float) -> None:
     """Fills the sample by polling with the feed's own code, until a record comes or `wait` seconds have passed."""
     upstream, feed = sample.upstream, open_feed(config, sample.upstream)
     deadline = upstream.clock.steady() + wait
@@ -47,8 +47,8 @@ async def watch(sample: Sample[SourceConfig], config: SourceConfig, wait: float)
     upstream.on_reply = new_replies.append
     try:
         while True:
-            spent = _limit(upstream, MOST_REQUESTS)
-            async with _closing(_steps(upstream, feed, state)) as steps:
+            spent = request_limit(upstream, MOST_REQUESTS)
+            async with closing(poll_steps(upstream, feed, state)) as steps:
                 async for step in steps:
                     state = step.state
                     keep(step)
@@ -78,11 +78,11 @@ async def dry_run_feed(sample: Sample[SourceConfig], most_requests: int) -> None
         sample.error(f"{doing} failed: {error}")
 
 
-async def _steps(upstream: WaitingUpstream, feed: Feed, state: State) -> AsyncIterator[Step]:
+async def poll_steps(upstream: WaitingUpstream, feed: Feed, state: State) -> AsyncIterator[Step]:
     """Runs one poll. If a rate limit interrupts it, this waits and resumes from the last step, as the relay would."""
     while True:
         try:
-            async with _closing(feed.changes(state)) as steps:
+            async with closing(feed.changes(state)) as steps:
                 async for step in steps:
                     state = step.state
                     yield step
@@ -92,9 +92,9 @@ async def _steps(upstream: WaitingUpstream, feed: Feed, state: State) -> AsyncIt
 
 
 async def _poll(sample: Sample[SourceConfig], feed: Feed, most_requests: int) -> State:
-    spent, pages = _limit(sample.upstream, most_requests), 0
+    spent, pages = request_limit(sample.upstream, most_requests), 0
     state: State = {}
-    async with _closing(_steps(sample.upstream, feed, state)) as steps:
+    async with closing(poll_steps(sample.upstream, feed, state)) as steps:
         async for step in steps:
             state, pages = step.state, pages + bool(step.records)
             if step.gap == "incomplete_read":
@@ -113,9 +113,9 @@ async def _poll(sample: Sample[SourceConfig], feed: Feed, most_requests: int) ->
 
 
 async def _start_baseline(sample: Sample[SourceConfig], feed: Feed, state: State) -> None:
-    spent = _limit(sample.upstream, MOST_REQUESTS)
+    spent = request_limit(sample.upstream, MOST_REQUESTS)
     try:
-        async with _closing(feed.snapshot(state, None)) as parts:
+        async with closing(feed.snapshot(state, None)) as parts:
             async for part in parts:
                 if isinstance(part, SnapshotPause):
                     await sample.upstream.wait_out(ThrottledError("a baseline has to wait its turn", part.seconds))
@@ -134,7 +134,7 @@ async def _start_baseline(sample: Sample[SourceConfig], feed: Feed, state: State
         sample.passed.append("The start of a baseline can be read.")
 
 
-def _limit(upstream: WaitingUpstream, most_requests: int) -> Callable[[], bool]:
+def request_limit(upstream: WaitingUpstream, most_requests: int) -> Callable[[], bool]:
     """Returns a function that says whether the requests or the time allowed from now on are used up.
 
     Waits for a rate limit don't count, since `WaitingUpstream` limits those.
@@ -147,5 +147,5 @@ def _limit(upstream: WaitingUpstream, most_requests: int) -> Callable[[], bool]:
     return lambda: upstream.quota.requests >= requests or busy() >= deadline
 
 
-def _closing(items: AsyncIterator[T]) -> aclosing[AsyncGenerator[T, None]]:
+def closing(items: AsyncIterator[T]) -> aclosing[AsyncGenerator[T, None]]:
     return aclosing(cast(AsyncGenerator[T, None], items))

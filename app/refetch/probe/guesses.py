@@ -13,29 +13,18 @@ from refetch.core.paths import getter
 from refetch.core.source.changes import as_name
 from refetch.core.times import TimeStyle, parse_time
 from refetch.upstream.pages import MAX_TOKEN_BYTES
+from refetch.upstream.reply import Reply
 
-# Parameter names that APIs commonly use, tried only after the configured one has failed.
-PARAMETERS = {
-    "since_param": (
-        *("since", "updated_since", "updatedSince", "updated_after", "updatedAfter"),
-        *("modified_since", "modifiedSince", "modified_after", "updated_at_min", "_since"),
-    ),
-    "limit_param": ("limit", "per_page", "page_size", "pageSize", "_limit", "size"),
-    "cursor_param": ("cursor", "after", "page_token", "pageToken", "next_cursor", "starting_after"),
-    "checkpoint_param": ("checkpoint", "since", "sync_token", "syncToken", "after", "token"),
-}
-# Common names for a time filter, where `{}` is the name of the record's time field.
-_FILTERS = ("{}__gte", "{}__gt", "{}_after", "{}_gte", "{}[gte]", "filter[{}][gte]", "{}_min", "min_{}", "{}_from")
-PAGE_SIZES = [{"page_size": size} for size in (100, 50, 25, 10)]
-# Not `deleted`, which often means "only the deleted".
-TOMBSTONE_PARAMETERS = (
-    *("includeDeleted", "include_deleted", "withDeleted", "with_deleted", "showDeleted", "show_deleted"),
-)
+CHECKPOINT_PARAMETERS = ("checkpoint", "since", "sync_token", "syncToken", "after", "token")
+DEFAULT_ITEMS = "not_null(data, @)"  # of the kind `list`
+NEXT_PAGE = r"\b(has|is)?(more|next)(page|results|items|cursor|pagetoken|token|link|url|pageurl)?(\.href)?$"
+PAGE_SIZES = [{"page_size": size} for size in (100, 50, 25, 20, 10)]
 _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y", "%d-%b-%Y", "%d %b %Y")
 _HOURS = (" %H:%M:%S", "T%H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %z", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _COMPACT = "%Y%m%d%H%M%S"
 _MAX_DEPTH = 4
-_LOOKS_LIKE_URL = ("http://", "https://", "/", "?")
+_TOTAL = r"(total\w*|(?<!dis)(?<!ac)count|numfound|hits|total\.value)$"
+_NOT_A_TOTAL = r"page(s|count|total)|perpage|facet|aggregat|shard|time|amount|price|cache|limit"
 
 
 def leaves(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, Any]]:
@@ -44,18 +33,34 @@ def leaves(value: Any, prefix: str = "", depth: int = 0) -> Iterator[tuple[str, 
         yield prefix or "@", value
         return
     for key, inner in value.items():
-        step = key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else json.dumps(key)
-        yield from leaves(inner, f"{prefix}.{step}" if prefix else step, depth + 1)
+        yield from leaves(inner, f"{prefix}.{as_step(key)}" if prefix else as_step(key), depth + 1)
+
+
+def as_step(key: str) -> str:
+    return key if re.fullmatch(r"[A-Za-z_]\w*", key, re.ASCII) else json.dumps(key)
+
+
+def last_key(path: str) -> str:
+    return path.rpartition(".")[2].strip('"')
+
+
+def is_named(path: str, pattern: str) -> bool:
+    """The pattern is searched in the path in lower case, without `_`, `-` or quotes."""
+    return re.search(pattern, re.sub(r'[_"-]', "", path.lower())) is not None
+
+
+def is_link(value: Any) -> bool:
+    return isinstance(value, str) and re.match(r"https?://|/|[\w./-]*\?", value) is not None
+
+
+def is_written_time(text: str) -> bool:
+    return parse_time(text) is not None
 
 
 def bare_name(path: str) -> str | None:
     """The name of the first field in this path, as a query parameter would spell it: with no prefix or UTC suffix."""
     name = path.split("||")[0].strip().rpartition(".")[2]
     return re.sub(r"(?i)_?(gmt|utc)$", "", name) if re.fullmatch(r"\w+", name) else None
-
-
-def filters_on(path: str) -> list[str]:
-    return [form.format(name) for form in _FILTERS] if (name := bare_name(path)) else []
 
 
 def _is_time(value: Any) -> bool:
@@ -76,11 +81,12 @@ _CLUES: dict[str, tuple[Callable[[Any], bool], tuple[str, ...]]] = {
     "type": (_is_token, (r"(resource|object|entity)\.?type$", r"\b(type|kind|object)$")),
     "updated_at": (_is_time, (r"updated|modified|changed|edited|mtime", r"time|date|\bts$")),
     "created_at": (_is_time, (r"^(\w+\.)?(date)?(created|inserted)",)),
+    "published_at": (_is_time, (r"^(\w+\.)?(date|last)?published",)),
     "deleted_at": (_is_time, (r"deleted|removed",)),
     "event_id": (_is_token, (r"(event|change|log|audit|rc)\.?id$", r"^(id|uuid|guid)$", r"^(seq|sequence)\w*$")),
     "deleted": (lambda value: not isinstance(value, dict | list), (r"^(\w+\.)?(is)?(deleted|removed)(at)?$",)),
     "checkpoint": (_is_token, (r"checkpoint|synctoken|lastseq|delta", r"token|position|seq|since|cursor")),
-    "next_url": (lambda value: isinstance(value, str) and value.startswith(_LOOKS_LIKE_URL), (r"next",)),
+    "next_url": (is_link, (r"next",)),
     "next_cursor": (
         lambda value: isinstance(value, str) and bool(value),
         (r"next.*(cursor|token)|endcursor", r"^(?!.*(prev|start|sync)).*(next|cursor|continuation|after)"),
@@ -98,7 +104,7 @@ def path_of(field: str, values: Iterable[Any], suits: Callable[[str], bool] = bo
     paths = sorted(found, key=lambda path: (all(leaf == [] for leaf in found[path]), path.count(".")))
     for pattern in patterns:
         for path in paths:
-            if re.search(pattern, re.sub(r'[_"-]', "", path.lower())) and any(map(fits, found[path])) and suits(path):
+            if is_named(path, pattern) and any(map(fits, found[path])) and suits(path):
                 return path
     return None
 
@@ -106,7 +112,47 @@ def path_of(field: str, values: Iterable[Any], suits: Callable[[str], bool] = bo
 def empty_next_link(page: Any) -> str | None:
     """The path of a null field whose name suggests that it holds the next page's link on other pages."""
     names = (path for path, leaf in leaves(page) if leaf is None)
-    return next((path for path in names if re.search(r"\bnext(_?page)?(_?(url|link))?\W*$", path, re.I)), None)
+    found = [path for path in names if is_named(path, r"\bnext(page)?(url|link)?$")]
+    return max(found, key=len, default=None)  # of `next` and `next_url`, the first is a cursor
+
+
+def leads_onward(path: str, value: Any) -> bool:
+    """Whether this field may hold the next page's link, cursor or number."""
+    named = is_named(path, r"next|cursor|continuation|after|token|bookmark|marker|scroll|\boffset$")
+    return named and _is_token(value) and not is_named(path, r"prev|before|start|sync|current|self|first|last")
+
+
+def links_by_relation(page: Any) -> list[str]:
+    """The paths of next links that are in a list of links, as in [{"rel": "next", "href": "..."}]."""
+    lists = [path for path, leaf in leaves(page) if isinstance(leaf, list) and is_named(path, r"links?$")]
+    paths = [f"{path}[?rel == 'next' || relation == 'next'] | [0].{key}" for path in lists for key in ("href", "url")]
+    return [path for path in paths if is_link(getter(path)(page))]
+
+
+def is_next_header(header: tuple[str, str]) -> bool:
+    name, value = header
+    return bool(re.search(r"\b(next|cursor|continuation)\b", name) and value and not value.isdecimal())
+
+
+def names_a_next_page(reply: Reply) -> bool:
+    in_body = any(leaf and is_named(path, NEXT_PAGE) for path, leaf in leaves(reply.json))
+    headers = reply.response.headers
+    in_headers = "next" in links(headers) or any(map(is_next_header, headers.items()))
+    return in_body or in_headers or bool(links_by_relation(reply.json))
+
+
+def totals_in(reply: Reply, least: int) -> dict[tuple[str, str], int]:
+    """The numbers that may count all the records, by the setting that would read each and its value."""
+    places = [("fields.total", path, leaf) for path, leaf in leaves(reply.json)]
+    places += [("total_header", name.title(), value) for name, value in reply.response.headers.items()]
+    return {
+        (setting, place): int(value)
+        for setting, place, value in places
+        if is_named(place, _TOTAL)
+        and not is_named(place, _NOT_A_TOTAL)
+        and re.fullmatch(r"[0-9]{1,18}", str(value))
+        and int(value) >= least
+    }
 
 
 def has_records(page: Any) -> bool:
@@ -149,6 +195,6 @@ def paging_of(response: httpx.Response, page: Any) -> tuple[str, dict[str, str]]
     if path := path_of("next_cursor", [page]):
         return f"a cursor at `{path}`", {"paging": "cursor", "fields.next_cursor": path}
     for name, value in response.headers.items():
-        if re.search(r"\b(next|cursor|continuation)\b", name) and value and not value.isdecimal():
+        if is_next_header((name, value)):
             return f"in the {name.title()} header", {"paging": "header", "next_header": name.title()}
     return None

@@ -6,7 +6,7 @@ from refetch.config.source import SourceConfig
 from refetch.core.paths import getter
 from refetch.core.source.changes import as_name
 from refetch.feeds.records import RecordReader
-from refetch.probe import guesses
+from refetch.probe import frameworks, guesses
 from refetch.probe.sample import Check, Correction, Holder, Sample
 from refetch.upstream.errors import FeedError
 from refetch.upstream.reply import Reply
@@ -52,16 +52,19 @@ def find_paging(sample: Sample[SourceConfig], reply: Reply) -> None:
 
 
 def other_names(sample: Sample[SourceConfig], setting: str) -> list[Correction]:
-    """Returns other names to try for a `*_param` setting, the likeliest first.
-
-    For `since_param`, a name meant for syncing may also return deleted records, so it goes before a filter on the
-    field. A plain `since` goes last, because it may mean the time of creation.
-    """
+    """Returns other spellings to try for a `*_param` setting, the likeliest first."""
     if sample.placeholder_for(setting):
         return []
-    own = guesses.filters_on(sample.config.fields.updated_at) if setting == "since_param" else []
-    names = list(dict.fromkeys([*guesses.PARAMETERS.get(setting, ()), *own]))
-    return [{setting: name} for name in sorted(names, key=lambda name: bool(own) and name == "since")]
+    if setting == "since_param":
+        return list(frameworks.time_filters(guesses.bare_name(sample.config.fields.updated_at)))
+    names = {
+        "limit_param": frameworks.names("limit"),
+        "cursor_param": [*frameworks.names("cursor"), *frameworks.names("after_id")],
+        "page_param": frameworks.names("page"),
+        "offset_param": frameworks.names("offset"),
+        "checkpoint_param": list(guesses.CHECKPOINT_PARAMETERS),
+    }
+    return [{setting: name} for name in names[setting]]
 
 
 async def check_parameter(sample: Sample[SourceConfig], setting: str, works: Check, passed: str, symptom: str) -> None:

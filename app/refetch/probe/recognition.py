@@ -10,14 +10,18 @@ from refetch.config.connection import without_query
 from refetch.config.presets import preset_kinds, read_preset
 from refetch.config.values import FieldPath
 from refetch.core.fields import Model
+from refetch.core.links import links
 from refetch.core.paths import getter, is_true
 from refetch.probe import guesses
 from refetch.upstream.client import Upstream
 from refetch.upstream.errors import FeedError
 from refetch.upstream.reply import Reply
-from refetch.upstream.request import with_query
+from refetch.upstream.request import Request, with_query
 
 _MOST_FOLDERS = 3
+_NOT_ACCEPTABLE = (406, 415)
+_JSON_API = "application/vnd.api+json, */*;q=0.1"
+_XML_ROOTS = {"urlset": "sitemap", "sitemapindex": "sitemap", "feed": "atom", "rss": "atom", "RDF": "atom"}
 
 
 class PresetMatcher(Model):
@@ -81,6 +85,37 @@ async def kind_by_reply(upstream: Upstream, kinds: dict[str, PresetMatcher]) -> 
             if await fits(matcher, url):
                 return kind, url
     return None
+
+
+async def settings_by_first_reply(upstream: Upstream, xml_upstream: Upstream) -> dict[str, str]:
+    """The settings that must be known before a probe connects: the format of replies, and where their links lead."""
+    url = upstream.config.endpoint
+    try:
+        reply = await upstream.get(url)
+        if reply.error is None:
+            return _rewrites(reply)
+        if not (reply.response.is_success or reply.response.status_code in _NOT_ACCEPTABLE):
+            return {}
+        if (reply := await xml_upstream.ask(Request(url, headers={"Accept": "*/*"}))).error is None and reply.json:
+            kind = _XML_ROOTS.get(next(iter(reply.json)))
+            return {"kind": kind} if kind else {"kind": "list", "format": "xml"}
+        reply = await upstream.ask(Request(url, headers={"Accept": _JSON_API}))
+    except FeedError as error:
+        if error.transient:
+            raise
+        return {}  # such as a front page that redirects to another host
+    return {} if reply.error else {"headers.Accept": _JSON_API, **_rewrites(reply)}
+
+
+def _rewrites(reply: Reply) -> dict[str, str]:
+    """Behind a proxy, a link to this same list may name the server's own address. It is then rewritten to ours."""
+    in_body = [leaf for path, leaf in guesses.leaves(reply.json) if guesses.is_named(path, guesses.NEXT_PAGE)]
+    own = urlsplit(str(reply.response.url))
+    for link in (links(reply.response.headers).get("next"), *in_body):
+        found = re.match(r"(https?://[\w.:-]+)(/[^?]*)", link) if isinstance(link, str) else None
+        if found and found[2] == own.path and found[1] != (origin := f"{own.scheme}://{own.netloc}"):
+            return {f"rewrite_links.{found[1]}": origin}
+    return {}
 
 
 def _folders(url: str) -> Iterator[str]:

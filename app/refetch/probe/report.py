@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -36,6 +36,16 @@ class Announcement(NamedTuple):
     deleted: bool
 
 
+class Watched(NamedTuple):
+    """A change that was made while `refetch probe --watch` waited."""
+
+    action: str  # edited, created, published or deleted. Just "changed" if the listings don't show it
+    type: str
+    id: str
+    shown: bool  # by the feed
+    advice: str | None
+
+
 @dataclass(frozen=True)
 class Report:
     """Everything that one probe found."""
@@ -49,6 +59,13 @@ class Report:
     matches: list[Match]
     keys: dict[Holder, dict[str, str]]
     changes: list[Announcement]
+    doubts: int = 0  # how many of the findings only say that something is not proven
+    unproven: list[str] = field(default_factory=list)  # the notes that say what could not be checked
+    listing_requests: float | None = None
+    watched: list[Watched] | None = None
+    # These are as the upstream sent them, and so must not be shown.
+    items: list[Any] = field(default_factory=list, repr=False)
+    first_page: Any = field(default=None, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -58,6 +75,10 @@ class Report:
     def ready(self) -> bool:
         """Whether the relay's own code read the feed with the settings as written. Anything less leaves a finding."""
         return not self.findings
+
+    @property
+    def can_be_added(self) -> bool:
+        return len(self.findings) == self.doubts
 
     @property
     def url(self) -> str:
@@ -77,8 +98,9 @@ class Report:
             "passed": self.passed,
             "findings": [finding._asdict() for finding in self.findings],
             "notes": self.notes,
+            "unproven": self.unproven,
             "settings": self.corrections,
-        }
+        } | ({} if self.watched is None else {"watched": [change._asdict() for change in self.watched]})
 
 
 def report_on(written: SourceConfig, sample: Sample[SourceConfig]) -> Report:
@@ -110,7 +132,12 @@ def report_on(written: SourceConfig, sample: Sample[SourceConfig]) -> Report:
         corrections={key: clean_setting(value) for key, value in sample.corrections.items()},
         findings=[ProbeFinding(level, clean(message)) for level, message in sample.findings],
         passed=list(map(clean, sample.passed)),
-        notes=list(map(clean, sample.notes)),
+        notes=list(map(clean, [*sample.unproven, *sample.notes])),
+        doubts=len(sample.doubts),
+        unproven=list(map(clean, sample.unproven)),
+        listing_requests=sample.listing_requests,
+        items=sample.records,
+        first_page=sample.replies[0].json if sample.replies else None,
         records=len(sample.records or sample.changes),
         matches=matches,
         keys={
@@ -128,14 +155,17 @@ def report_on(written: SourceConfig, sample: Sample[SourceConfig]) -> Report:
 def _paths(config: SourceConfig, sample: Sample[SourceConfig]) -> Iterator[tuple[str, str, list[Any]]]:
     """Each path that the source uses, with what it finds in each page or record."""
     next_page = {"cursor": ["next_cursor"], "url": ["next_url"]}.get(config.paging, [])
-    on_pages = ["items", *next_page, "has_more", "checkpoint"]
+    on_pages = ["items", *next_page, "has_more", "total", "checkpoint"]
     on_records = ["id", "type", "key", "updated_at", "deleted", "event_id", "times"]
     for fields, values in (on_pages, [reply.json for reply in sample.replies]), (on_records, sample.records):
-        for field in fields:
-            if path := getattr(config.fields, field):
-                yield f"fields.{field}", path, list(map(getter(path), values))
+        for name in fields:
+            if path := getattr(config.fields, name):
+                yield f"fields.{name}", path, list(map(getter(path), values))
     for also in config.also:
         yield f"also {also.type}", also.id, sample.values(also.id)
+    totals = [reply.response.headers.get(config.total_header) for reply in sample.replies]
+    if any(totals):
+        yield "total_header", config.total_header, totals
     if config.paging in ("link", "header"):
         header = "Link" if config.paging == "link" else config.next_header
         yield "paging", f"the {header} header", [reply.response.headers.get(header) for reply in sample.replies]

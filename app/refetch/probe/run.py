@@ -5,15 +5,18 @@ from collections.abc import Collection
 import httpx
 
 from refetch.clock import HOST_CLOCK, Clock
+from refetch.config.list import ListConfig
 from refetch.config.settings import Settings
 from refetch.config.source import SourceConfig
 from refetch.config.timestamp import TimestampConfig
 from refetch.config.token import TokenConfig
-from refetch.probe.dry_run import MOST_REQUESTS, dry_run_feed, watch
+from refetch.probe.dry_run import MOST_REQUESTS, dry_run_feed, wait_for_records
+from refetch.probe.list.checks import check_list
 from refetch.probe.rate_limits import Sleep, WaitingUpstream, sleep_silently
 from refetch.probe.report import Report, report_on
 from refetch.probe.sample import Sample
 from refetch.probe.timestamp.checks import check_timestamp_feed
+from refetch.probe.timestamp.coverage import check_coverage
 from refetch.probe.token import check_token_feed
 from refetch.upstream.errors import FeedError, ThrottledError
 
@@ -39,15 +42,20 @@ async def probe_source(
     upstream = WaitingUpstream(config, settings, clock, sleep, transport)
     sample = Sample(config, upstream)
     try:
-        if isinstance(config, TimestampConfig):
+        if isinstance(config, ListConfig):
+            sample = by_listing = Sample(config, upstream, fixed)
+            await check_list(by_listing, tune, most_requests)
+        elif isinstance(config, TimestampConfig):
             sample = by_time = Sample(config, upstream, fixed)
             await check_timestamp_feed(by_time, since, wait, tune)
+            if not (sample.stuck or (tune and sample.corrections)) and since is None:
+                await check_coverage(by_time, most_requests)
         elif isinstance(config, TokenConfig):
             sample = by_token = Sample(config, upstream, fixed)
             await check_token_feed(by_token, wait)
         else:
-            await watch(sample, config, wait)
-        if not sample.stuck:
+            await wait_for_records(sample, config, wait)
+        if not (sample.stuck or isinstance(config, ListConfig)):  # a list has already been read as a poll reads it
             await dry_run_feed(sample, most_requests)
     except ThrottledError as throttle:
         budget = ", or raise `max_requests_per_minute` for the probe" if config.max_requests_per_minute else ""

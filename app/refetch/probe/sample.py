@@ -44,6 +44,10 @@ def corrected(config: C, correction: Correction) -> C | None:
         return None
 
 
+def as_correction(params: Mapping[str, str]) -> Correction:
+    return {f"params.{name}": value for name, value in params.items()}
+
+
 def _same(one: SourceConfig | None, other: SourceConfig) -> bool:
     return one is not None and one.model_dump() == other.model_dump()
 
@@ -71,6 +75,10 @@ class Sample(Generic[C_co]):
         self.passed: list[str] = []
         self.findings: list[ProbeFinding] = []
         self.notes: list[str] = []  # worth knowing, though nothing is wrong
+        self.unproven: list[str] = []  # notes on what could not be checked
+        self.doubts: list[ProbeFinding] = []  # warnings that only more records, or the API's docs, could settle
+        self.is_document = False  # the reply is one object, and not a list
+        self.listing_requests: float | None = None  # for a list
         self.corrections: dict[str, Any] = {}
         self.stuck = False  # whether some error has no correction
         self.show_keys_of: set[Holder] = set()
@@ -84,6 +92,16 @@ class Sample(Generic[C_co]):
 
     def sent_as(self, setting: str) -> str:
         return self.placeholder_for(setting) or getattr(self.config, setting)
+
+    @property
+    def can_add_params(self) -> bool:
+        """An API that takes a body has its options there."""
+        return self.config.body is None
+
+    def allows(self, correction: Correction) -> bool:
+        """Whether it leaves the fixed settings as they are."""
+        fixed = {key: value for key, value in correction.items() if key in self.fixed}
+        return not fixed or _same(corrected(self.config, fixed), self.config)
 
     @property
     def pages(self) -> Pages:
@@ -102,6 +120,11 @@ class Sample(Generic[C_co]):
     def warn(self, message: str, correction: Correction | None = None) -> None:
         self.findings.append(ProbeFinding("warning", message))
         self._apply(correction or {})
+
+    def doubt(self, message: str) -> None:
+        """The source is not ready, but nothing is known to be wrong with it. So `refetch add` still writes it."""
+        self.warn(message)
+        self.doubts.append(self.findings[-1])
 
     def unchecked(self, message: str) -> None:
         """Reports something that could not be tried: as a warning for a generic kind, and as a note for a preset."""

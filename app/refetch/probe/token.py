@@ -3,7 +3,7 @@
 from refetch.config.token import TokenConfig
 from refetch.core.paths import getter
 from refetch.probe import layout
-from refetch.probe.dry_run import NO_CHANGE, WAITING, watch
+from refetch.probe.dry_run import NO_CHANGE, WAITING, wait_for_records
 from refetch.probe.sample import Sample, corrected
 from refetch.upstream.pages import as_token
 from refetch.upstream.reply import Reply
@@ -14,7 +14,7 @@ _MAX_PAGES = 5
 async def check_token_feed(sample: Sample[TokenConfig], wait: float) -> None:
     config, starts, upstream = sample.config, sample.config.start_tokens, sample.upstream
     if not (config.is_generic and config.pages_can_be_sampled and config.stream is None):
-        await watch(sample, corrected(config, {"start": "beginning"}) or config, wait)
+        await wait_for_records(sample, corrected(config, {"start": "beginning"}) or config, wait)
         layout.check_names(sample)
         return
     checkpoint = await _read_window(sample, starts.get("beginning") or starts.get("now"))

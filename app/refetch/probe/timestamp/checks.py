@@ -3,7 +3,7 @@
 from refetch.config.timestamp import TimestampConfig
 from refetch.probe import layout
 from refetch.probe.sample import Sample
-from refetch.probe.timestamp import last_page, order, paging, records, since, times, tuning, zones
+from refetch.probe.timestamp import last_page, order, paging, records, since, sort, times, zones
 from refetch.upstream.reply import Reply
 
 
@@ -29,8 +29,7 @@ async def check_timestamp_feed(sample: Sample[TimestampConfig], start: int | Non
     if not _begin_with(sample, first):
         return
     if tune and not sample.stuck and sample.config.body is None:
-        await tuning.find_hidden_records(sample, query)
-        await tuning.find_sort(sample, query)
+        await sort.find_sort(sample, query)
         if not _begin_with(sample, await sample.pages.get(query)):
             return
     if (with_tombstones := await records.find_tombstones(sample, query)) is not None:
@@ -45,8 +44,6 @@ async def check_timestamp_feed(sample: Sample[TimestampConfig], start: int | Non
     await paging.check_page_size(sample, query)
     order.check_order(sample)
     await records.check_volatile(sample, query, read_at)
-    if tune and not sample.stuck:
-        await tuning.find_page_size(sample, query)
     if not sample.stuck:
         await last_page.check_last_page(sample, time)
 

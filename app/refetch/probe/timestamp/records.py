@@ -7,21 +7,18 @@ from refetch.config.timestamp import TimestampConfig
 from refetch.core.paths import getter
 from refetch.core.source.changes import as_name
 from refetch.core.times import DAY, to_nanoseconds
-from refetch.feeds.records import RecordReader, without_prefixes
-from refetch.feeds.volatile import differing, without
-from refetch.probe import guesses, layout
+from refetch.feeds.records import RecordReader
+from refetch.probe import frameworks, guesses, layout, volatile
 from refetch.probe.sample import Sample, corrected
 from refetch.probe.timestamp.since import since_query
 from refetch.probe.timestamp.times import times_of
 from refetch.upstream.request import Query
 
-_APART_SECONDS = 1.05  # over a second, so that a field holding the request's time differs between reads
-
 
 async def find_tombstones(sample: Sample[TimestampConfig], query: Query) -> Query | None:
     """Suggests a parameter that makes the upstream show deleted records, and returns a query that has some."""
-    config = sample.config
-    if config.param_names & set(guesses.TOMBSTONE_PARAMETERS) or _tombstones(config, sample.records):
+    config, names = sample.config, frameworks.names("deleted_records")
+    if config.param_names & set(names) or _tombstones(config, sample.records):
         return None
     queries = [query]
     if len(sample.records) >= config.page_size or sample.pages.says_more(sample.replies[0]):
@@ -37,10 +34,10 @@ async def find_tombstones(sample: Sample[TimestampConfig], query: Query) -> Quer
             return len(items := await sample.items(query)) > len(_tombstones(config, items))
 
         # Send all the names at once first. If the upstream ignores unknown ones, one request can rule them all out.
-        reply = await sample.pages.get([*asked, *((name, "true") for name in guesses.TOMBSTONE_PARAMETERS)])
+        reply = await sample.pages.get([*asked, *((name, "true") for name in names)])
         if reply.error is None and (items := sample.pages.items(reply)) and not _tombstones(config, items):
             continue
-        candidates = [{f"params.{name}": True} for name in guesses.TOMBSTONE_PARAMETERS]
+        candidates = [{f"params.{name}": True} for name in names]
         if correction := await sample.first_that_works(candidates, shows_both):
             name = next(iter(correction)).removeprefix("params.")
             sample.warn(f"The upstream shows deleted records only when it is sent `{name}=true`.", correction)
@@ -88,36 +85,20 @@ def check_for_event_log(sample: Sample[TimestampConfig]) -> None:
 
 
 async def check_volatile(sample: Sample[TimestampConfig], query: Query, read_at: float) -> None:
-    """Finds fields that change on every read, and suggests ignoring them.
+    async def read() -> volatile.Records:
+        return _by_version(sample.config, await sample.items(query))
 
-    A field must differ in two rereads in a row, and stay the same in no record. Anything less may be a real edit.
-    """
-    upstream, earlier = sample.upstream, _by_version(sample.config, sample.records)
-    suspects: set[str] | None = None
-    for _ in range(2):
-        if (left := read_at + _APART_SECONDS - upstream.clock.steady()) > 0:
-            await upstream.sleep(left, "Reading the same records again")
-        later, read_at = _by_version(sample.config, await sample.items(query)), upstream.clock.steady()
-        compared = [differing(earlier[version], later[version]) for version in earlier.keys() & later.keys()]
-        differ = {path for paths, _ in compared for path in paths} - {path for _, same in compared for path in same}
-        earlier, suspects = later, differ if suspects is None else differ & suspects
-        if not suspects:
-            return
-    paths = sorted(suspects or ())
-    sample.warn(
-        f"Unchanged records differ on every read at {', '.join(f'`{path}`' for path in paths)}, which looks like news.",
-        {"ignore": [*sample.config.ignore, *paths]},
-    )
+    await volatile.check_volatile(sample, _by_version(sample.config, sample.records), read_at, read)
 
 
 def _by_version(config: TimestampConfig, records: list[Any]) -> dict[str, Any]:
-    """Each record as the relay compares it. Ones that can't be told apart, or have no time, are left out."""
-    fields, prefixes = config.fields, tuple(config.baseline.ignore_prefixes)
+    """Records that can't be told apart, or have no time, are left out."""
+    fields = config.fields
     getters = [getter(path) for path in (fields.type, fields.id, fields.updated_at, fields.event_id)]
     versions = [repr([get(record) for get in getters]) for record in records]
     counts = Counter(versions)
     return {
-        version: without_prefixes(without(record, config.ignore), prefixes)
+        version: record
         for version, record in zip(versions, records, strict=True)
         if counts[version] == 1 and times_of(config, [record])
     }

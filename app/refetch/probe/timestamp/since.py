@@ -78,7 +78,8 @@ async def check_filter(sample: Sample[TimestampConfig], refusal: FeedError | Non
     name, names = sample.sent_as("since_param"), layout.other_names(sample, "since_param")
 
     async def works() -> bool:
-        return bool(await _drops_older(sample, tries=1)) and await _keeps_newest(sample)
+        can_read_times = bool(times_of(sample.config, sample.records))  # a filter may bring its own `time_format`
+        return can_read_times and bool(await _drops_older(sample, tries=1)) and await _keeps_newest(sample)
 
     if refusal is not None:
         if await holds(works):  # a corrected `time_format` has fixed it, or the refused time was too old

@@ -1,0 +1,29 @@
+"""Finding the upstream's own count of the records, which a listing must then reach."""
+
+from refetch.config.list import ListConfig
+from refetch.probe import frameworks, guesses
+from refetch.probe.list.asking import records_in, try_params
+from refetch.probe.sample import Correction, Sample, as_correction
+from refetch.upstream.reply import Reply
+
+
+async def find_total(sample: Sample[ListConfig], first_pages: list[Reply], tune: bool) -> None:
+    """A total is the same on every page, and no less than the records seen. A page's own length is not."""
+    pages = [reply for reply in first_pages if not reply.error]
+    if sample.pages.total(pages[0]) is not None or "fields.total" in sample.fixed:
+        return
+    seen = max(len(sample.records), sum(len(records_in(sample, reply)) for reply in pages))
+    found = [guesses.totals_in(reply, seen) for reply in (sample.replies[0], *pages)]
+    totals = {place: number for place, number in found[0].items() if all(one.get(place) == number for one in found)}
+    # On a lone page, a `count` may be either. Taking it for the total could end later listings at their first page.
+    if len({len(records_in(sample, reply)) for reply in (sample.replies[0], *pages)}) == 1:
+        totals = {place: n for place, n in totals.items() if n > len(sample.records) or "total" in place[1].lower()}
+    params: Correction = {}
+    for extra in frameworks.extra_params("total") if tune and sample.can_add_params else ():
+        if not totals and sample.config.param_names.isdisjoint(extra) and (reply := await try_params(sample, extra)):
+            asked = guesses.totals_in(reply, seen)
+            totals = {place: n for place, n in asked.items() if place not in guesses.totals_in(sample.replies[0], 0)}
+            params = as_correction(extra)
+    if totals:
+        setting, place = min(totals, key=totals.__getitem__)  # a larger one counts records that a filter leaves out
+        sample.warn(f"The number of records is in `{place}`.", {**params, setting: place})
