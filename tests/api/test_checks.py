@@ -1,9 +1,10 @@
 """What the status says of hard deletes and silent edits."""
 
+import httpx
 import pytest
 
 from tests.ingest.test_relations import edit_silently, relisted
-from tests.support.catalog import AUTOMATIC, Catalog, names
+from tests.support.catalog import AUTOMATIC, Catalog, is_listing, names
 from tests.support.rig import seconds
 from tests.support.shelf import Shelf
 
@@ -73,6 +74,17 @@ async def test_a_field_that_differs_in_most_records_is_told_apart(lite):
     await relisted(catalog)
     found = await missed(lite)
     assert found["count"] > 10 and len(found["examples"]) == 5 and "`ignore`" in found["likely_cause"]
+
+
+@pytest.mark.slow
+async def test_the_feed_is_not_blamed_for_a_listing_from_a_replica_that_lags(lite):
+    catalog = await followed(lite)
+    stale = {"data": [record for *_, record in catalog._index], "nextCursor": None}
+    catalog.put("r00003")
+    assert await catalog.run(5) == ["r00003"]
+    catalog.before = lambda request: httpx.Response(200, json=stale) if is_listing(request) else None
+    assert await relisted(catalog) == ["r00003"]
+    assert await missed(lite) is None
 
 
 @pytest.mark.slow

@@ -73,6 +73,7 @@ def test_lanes_that_all_want_more_each_get_some_and_never_pass_the_limit(limit):
 
 def test_polls_are_spread_over_a_small_budget():
     assert Quota(5, 5).poll_interval(0) == 15
+    assert Quota(5, 5, requests_per_poll=2).poll_interval(0) == 30
     quota = Quota(None, 5)
     quota.answered(Allowance(59, 3600), None, False, 0)
     assert (quota.poll_interval(0), quota.poll_interval(3600)) == (60, 5)

@@ -16,6 +16,7 @@ from refetch.config.webhook import WebhookConfig
 from refetch.core.fields import Model, Name, ResourceType, check_http_url
 from refetch.core.placeholders import CURSOR, LIMIT, used_in
 from refetch.core.source.changes import digest
+from refetch.core.source.total import POLLS_PER_TOTAL
 from refetch.core.times import parse_time
 
 
@@ -85,6 +86,11 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
     @property
     def watches_total(self) -> bool:
         return self.baseline.watch_total and self.has_baselines and not self.polls_list_everything
+
+    @property
+    def requests_per_poll(self) -> float:
+        """The average for polls that find nothing."""
+        return 1 + self.watches_total / POLLS_PER_TOTAL
 
     @property
     def reads_xml(self) -> bool:

@@ -46,7 +46,7 @@ class Upstream:
     ) -> None:
         """`slots` limit the connections of all of a relay's sources. A source that is only being tried needs none."""
         self.config, self.clock = config, clock
-        self.quota = Quota(config.max_requests_per_minute, config.poll_seconds)
+        self.quota = Quota(config.max_requests_per_minute, config.poll_seconds, config.requests_per_poll)
         self._endpoint, self._default_query = httpx.URL(config.endpoint), config.default_query
         self._credentials = credentials = Credentials(config, settings)
         try:

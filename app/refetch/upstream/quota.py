@@ -46,8 +46,9 @@ def allowance(headers: Mapping[str, str], now: float) -> Allowance | None:
 class Quota:
     """Decides when each lane may send, from the configured limit and from what the upstream's replies say."""
 
-    def __init__(self, per_minute: int | None, poll_seconds: float) -> None:
+    def __init__(self, per_minute: int | None, poll_seconds: float, requests_per_poll: float = 1) -> None:
         self._limit, self._poll_seconds = per_minute or math.inf, poll_seconds
+        self._requests_per_poll = requests_per_poll  # on average, while there is no news
         self._sent: dict[Lane, deque[float]] = {lane: deque() for lane in get_args(Lane)}
         self._wanted_at: dict[Lane, float] = {}
         self._blocked_until = self._reset_at = self._learnt_until = -math.inf
@@ -60,8 +61,9 @@ class Quota:
 
     def poll_interval(self, now: float) -> float:
         """The seconds between polls. It exceeds `poll_seconds` if that pace would use up the budget early."""
-        interval = max(self._poll_seconds, _MINUTE / self._limit / (1 - _BACKGROUND_SHARE))
-        return max(interval, (self._reset_at - now) / (max(self._remaining, 0) + 1))
+        by_limit = _MINUTE / self._limit / (1 - _BACKGROUND_SHARE)
+        by_headers = (self._reset_at - now) / (max(self._remaining, 0) / self._requests_per_poll + 1)
+        return max(self._poll_seconds, by_limit * self._requests_per_poll, by_headers)
 
     def wait(self, lane: Lane, now: float) -> float:
         """Seconds until this lane may send. At 0, the request is counted as sent."""

@@ -5,6 +5,8 @@ import pytest
 
 from refetch.config.file import parse_config
 from refetch.core.errors import SetupError
+from refetch.ingest.baseline import deletions
+from refetch.ingest.baseline.buckets import pack
 from tests.ingest.test_quiet_polls import statements
 from tests.support.catalog import Catalog, is_listing, names, since_of
 from tests.support.rig import NEKTIR
@@ -174,3 +176,57 @@ async def test_with_baselines_off_the_total_is_not_asked_for(lite):
 def test_a_token_feed_refuses_the_setting():
     with pytest.raises(SetupError, match="watch_total"):
         parse_config({"sources": {"main": NEKTIR | {"baseline": {"watch_total": True}}}})
+
+
+@pytest.mark.slow
+async def test_under_a_tight_limit_the_total_leaves_baselines_their_share(lite):
+    catalog = await stocked(lite, 55).follow(**WATCHED | {"max_requests_per_minute": 12})
+    await catalog.run(300)
+    assert (await lite.source())["baseline"]["generation"]
+    catalog.remove("r00007")
+    assert await catalog.run(300) == ["r00007"]
+    assert catalog.busiest_minute() <= 12
+
+
+@pytest.mark.slow
+async def test_a_total_that_stays_unreadable_is_asked_for_less_and_less_often(lite):
+    catalog = await stocked(lite).follow(**WATCHED | {"total_header": "X-Count"})
+    await catalog.run(240)
+    assert sum(asks_total(request) for _, request in catalog.asked) == 4  # after 3, 9, 21 and 45 polls
+
+
+@pytest.mark.slow
+async def test_a_record_is_not_marked_deleted_until_the_feed_has_passed_the_listing_that_first_lacked_it(lite):
+    catalog = await stocked(lite).follow(
+        stable_cursors=True, overlap_seconds=20, page_size=10, baseline=WATCHED["baseline"]
+    )
+    catalog.remove("r00007")
+
+    def fail_polls(request):
+        return None if is_listing(request) else httpx.Response(503)
+
+    def stall_the_feed_once_a_listing_begins(request):
+        if is_listing(request) and not asks_total(request):
+            catalog.before = fail_polls
+
+    async def relisted_after(seconds):
+        await catalog.run(seconds)
+        await lite.call("POST", "/v1/sources/main/baseline", expect=202)
+        return await catalog.run(5)
+
+    catalog.before, catalog.latency = stall_the_feed_once_a_listing_begins, 0.01
+    assert await catalog.run(20) == ["r00007"]
+    assert await relisted_after(25) == []
+    catalog.before = lambda _: None
+    assert await relisted_after(65) == ["-r00007"]
+
+
+@pytest.mark.slow
+async def test_an_absence_that_was_stored_without_the_end_of_its_listing_is_still_proven(lite, monkeypatch):
+    catalog = await stocked(lite).follow(**WATCHED | {"overlap_seconds": 20})
+    with monkeypatch.context() as patch:
+        patch.setattr(deletions, "pack", lambda absences: pack({name: one[:3] for name, one in absences.items()}))
+        catalog.remove("r00007")
+        assert await catalog.run(40) == ["r00007"]
+    await lite.call("POST", "/v1/sources/main/baseline", expect=202)
+    assert await catalog.run(5) == ["-r00007"]

@@ -6,6 +6,7 @@ they make no more requests than the polls do.
 
 from dataclasses import dataclass
 
+POLLS_PER_TOTAL = 3  # one poll in so many asks for the total
 _BUDGET_SECONDS = 600.0  # a baseline may start while the debt is no larger than this
 
 

@@ -11,9 +11,9 @@ _SINCE = 2 * DAY  # some upstreams refuse a time that is closer to the epoch
 
 
 async def read_total(config: TimestampConfig, upstream: Upstream) -> int:
-    """Asks for a page of one record, from the share of the request budget that baselines use."""
+    """Asks for a page of one record. It counts as part of a poll, since it could use up the baselines' whole share."""
     pages = Pages(config, upstream)
-    reply = await pages.get(first_page_query(config, _SINCE), limit=1, lane="listing")
+    reply = await pages.get(first_page_query(config, _SINCE), limit=1)
     page = reply.ok()
     if (total := pages.total(reply)) is not None:
         return total

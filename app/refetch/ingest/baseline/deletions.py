@@ -16,7 +16,7 @@ from refetch.feeds.feed import Feed, SnapshotEnd
 from refetch.ingest.baseline.buckets import StoredBuckets, pack
 from refetch.store.changes import outbox
 from refetch.store.db.database import Database
-from refetch.store.source import baselines
+from refetch.store.source import baselines, sources
 from refetch.store.source.baselines import Baseline
 
 Chunk = tuple[str, int, bytes]
@@ -29,6 +29,7 @@ class _Absence(NamedTuple):
     key: str | None
     listings: int  # how many listings in a row have lacked it
     first_at: float  # when the first of them began
+    first_ended_at: float = 0.0  # when it ended. Earlier releases stored none
 
 
 class _Notes(BaseModel):
@@ -50,8 +51,11 @@ class Deletions:
         old_notes: _Notes | None,
         new: Baseline,
         snapshot_ends: Sequence[SnapshotEnd],
+        ended_at: float,
+        fresh_as_of: float = 0.0,
     ) -> None:
-        self._feed, self._old, self._started_at = feed, old, new.started_at
+        self._feed, self._old = feed, old
+        self._started_at, self._ended_at, self._fresh_as_of = new.started_at, ended_at, fresh_as_of
         self._notes = _Notes(is_log=all(end.lossy for end in snapshot_ends))
         if old_notes is None:
             self._notes.unannounced_changed_at = max(end.newest_change_at or 0.0 for end in snapshot_ends)
@@ -78,12 +82,15 @@ class Deletions:
         old: Baseline | None,
         new: Baseline,
         snapshot_ends: Sequence[SnapshotEnd],
+        ended_at: float,
     ) -> Self:
+        """`ended_at` is when the last page of the new baseline had been read."""
         if old is None:
-            return cls(feed, config.baseline.deletes, None, None, new, snapshot_ends)
+            return cls(feed, config.baseline.deletes, None, None, new, snapshot_ends, ended_at)
         notes = _Notes.model_validate_json(await baselines.read_chunk(database, old.generation, _NOTES, 0) or b"{}")
         absences = StoredBuckets(database, old.generation, at_once=32, name=_ABSENCES)
-        return cls(feed, config.baseline.deletes, absences, notes, new, snapshot_ends)
+        fresh_as_of = (await sources.get(database, new.source)).fresh.as_of or 0.0
+        return cls(feed, config.baseline.deletes, absences, notes, new, snapshot_ends, ended_at, fresh_as_of)
 
     def notes_chunk(self) -> Chunk:
         return _NOTES, 0, self._notes.model_dump_json().encode()
@@ -102,18 +109,21 @@ class Deletions:
         if self._old is None or self._is_export or not self._can_delete:
             return [], []
         absences = {
-            (change.type, change.id): _Absence(change.key, 1, self._started_at)
+            (change.type, change.id): _Absence(change.key, 1, self._started_at, self._ended_at)
             for change in differences
             if change.deleted and self._feed.as_announced(change.type, change.id, change.key, True)
         }
         proven = []
-        for type, id, key, listings, first_at in await self._old.entries(bucket):
+        for type, id, *stored in await self._old.entries(bucket):
+            key, listings, first_at, first_ended_at = _Absence(*stored)
             if (resource := (type, id)) in listed or resource in marked or resource in absences:
                 continue
             if self._seems_log and listings >= _MOST_LISTINGS_OF_A_LOG:
                 continue
-            absences[resource] = _Absence(key, listings + 1, first_at)
-            if self._evidence.proves(listings + 1, first_at) and not self._seems_log:
+            absences[resource] = _Absence(key, listings + 1, first_at, first_ended_at)
+            # An edit may have hidden the record from the first listing, and the feed may have yet to show that edit.
+            awaits_feed = self._evidence.edits_hide and self._fresh_as_of < first_ended_at
+            if self._evidence.proves(listings + 1, first_at) and not (self._seems_log or awaits_feed):
                 proven.append(Change(type, id, key, deleted=True))
                 self._proven.add(resource)
         return proven, [(_ABSENCES, bucket, pack(absences))] if absences else []

@@ -142,12 +142,15 @@ class Importer:
                 if delay is not None:  # the two passes are merged, so a record is gone only if both lack it
                     async for wait in self._read(staging, source):
                         yield wait
+            ended_at = self._clock()
             if old is not None:
                 paged = any(snapshot_end.paged for snapshot_end in progress.endings)
                 async for wait in self._await_feed(reconciler if paged else None):
                     yield wait
             await staging.close()
-            deletions = await Deletions.of(self._database, self._feed, self._config, old, new, progress.endings)
+            deletions = await Deletions.of(
+                self._database, self._feed, self._config, old, new, progress.endings, ended_at
+            )
             drift = await reconciler.run(deletions)
         await self._activate(staging, reconciler, drift, source)
         await baselines.remove_chunks(self._database, new.generation, READ_SO_FAR)
@@ -216,6 +219,7 @@ class Importer:
         `paged_reconciler` is given for a paged snapshot, which can miss a record that was edited while it was read. If
         any record is missing, this waits until the feed is fresh as of the end of the snapshot. That can take
         minutes on a busy feed, so it is not done once the total has fallen: a missing record is then most likely gone.
+        It is announced at once, and `Deletions` still waits for the feed before it marks the record as deleted.
         """
         read_at = self._clock()
         await self._catch_up()

@@ -182,7 +182,7 @@ class Reconciler:
             if entry.feed_seq > self._old_head and entry.content is None and not difference.deleted:
                 return difference
         self._drift += is_drift
-        if difference.content is not None:
+        if difference.content is not None and not self._may_be_outdated(entry):
             self._missed.add(
                 difference, is_new=difference[:2] in self._new and (entry is None or entry.content is None)
             )

@@ -2,7 +2,9 @@
 
 import structlog
 
+from refetch.core.backoff import doubling
 from refetch.core.source.state import Source
+from refetch.core.source.total import POLLS_PER_TOTAL
 from refetch.feeds.feed import Feed
 from refetch.store.source.polls import Polls
 from refetch.store.source.sources import Lease
@@ -11,7 +13,7 @@ from refetch.upstream.errors import FeedError, ThrottledError
 
 log = structlog.get_logger()
 
-_POLLS_PER_REQUEST = 3
+_MOST_POLLS_PER_TOTAL = 60  # while it can't be read. Some upstreams never give one, and a timeout holds up the polls
 
 
 class TotalWatch:
@@ -19,7 +21,8 @@ class TotalWatch:
 
     def __init__(self, polls: Polls, feed: Feed, upstream: Upstream, lease: Lease) -> None:
         self._polls, self._feed, self._upstream, self._lease = polls, feed, upstream, lease
-        self._polls_left = 0  # the first poll asks, which finds a fall from before a restart
+        self._polls_left = 0.0  # the first poll asks, which finds a fall from before a restart
+        self._failures = 0  # in a row
 
     async def after_poll(self, source: Source) -> None:
         """Writes nothing while the answer stays the same, so that a quiet poll remains one group commit."""
@@ -33,7 +36,8 @@ class TotalWatch:
             return  # the next poll asks again
         except FeedError as problem:
             error = self._upstream.explain(problem)
-        self._polls_left = _POLLS_PER_REQUEST
+        self._failures = 0 if error is None else self._failures + 1
+        self._polls_left = doubling(max(self._failures, 1), POLLS_PER_TOTAL, _MOST_POLLS_PER_TOTAL)
         if error == source.total.error and count in (None, source.total.count):
             return
         if error is not None and source.total.error is None:
