@@ -80,6 +80,11 @@ async def test_a_presets_filter_is_checked_too():
     assert "hides 10 of 30 records" in said(report)
 
 
+async def test_a_small_budget_limits_the_proof_and_does_not_fail_it():
+    report = await probe(Shop(900, **FILTERS), BY_TIME | {"max_requests_per_minute": 40})
+    assert report.ready and "counts as many records" in said(report)
+
+
 async def watch(shop, table, change):
     async def let_user_change():
         shop.clock.advance(30)

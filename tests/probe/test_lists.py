@@ -60,6 +60,16 @@ def with_next(link):
     return lambda records, total, following: {"results": records, "links": {"next": following and link + following}}
 
 
+def unnamed(records, total, following):
+    return {"stock": records, "shop": "Ours", "next": following and f"?{following}"}
+
+
+def hal(records, total, following):
+    return {"_links": {}, "page": {"number": 0, "totalElements": total}} | (
+        {"_embedded": {"parts": records}} if records else {}
+    )
+
+
 HABITS = {
     "pages from 0": {"first_page": 0},
     "a bare list": {"envelope": bare},
@@ -79,6 +89,9 @@ HABITS = {
     "links to another host": {"envelope": with_next("http://backend:8000/products?")},
     "a Link header": {"envelope": bare, "headers": lambda _, to: {"Link": f'<?{to}>; rel="next"'} if to else {}},
     "a count of the page": {"envelope": lambda records, *_: {"count": len(records), "rows": records}},
+    "null for no records": {"envelope": lambda records, *_: {"data": records or None}},
+    "HAL": {"first_page": 0, "limit": "size", "envelope": hal},
+    "only a next link": {"page": "pg9", "limit": None, "envelope": unnamed},
     "no fixed order": {"shuffles": True, "sort": "ordering"},
 }
 
@@ -92,7 +105,9 @@ async def test_paging_is_proven_whatever_the_size_today(habits, size):
     assert await lists_all_once_grown(shop, await ready(shop))
 
 
-@pytest.mark.parametrize("habits", ["a bare list", "offsets", "a fixed size", "strict", "absolute links"])
+@pytest.mark.parametrize(
+    "habits", ["a bare list", "offsets", "a fixed size", "strict", "absolute links", "null for no records", "HAL"]
+)
 async def test_an_empty_collection_is_added_but_not_called_ready(habits):
     shop = Shop(0, **HABITS[habits])
     table, report = await shop.add()
@@ -108,13 +123,25 @@ async def test_names_that_no_framework_has_are_taken_from_the_reply():
     assert await lists_all_once_grown(shop, await ready(shop))
 
 
-async def test_a_cursor_is_sent_in_the_parameter_that_takes_it():
+@pytest.mark.parametrize("size", [1, 35])
+async def test_a_cursor_is_sent_in_the_parameter_that_takes_it(size):
     def envelope(records, total, following):
         return {"data": records, "meta": {"next_token": following and httpx.QueryParams(following)["token"]}}
 
-    shop = Shop(page=None, offset="token", envelope=envelope)
+    shop = Shop(size, page=None, offset="token", envelope=envelope)
     table = await ready(shop)
     assert table["cursor_param"] == "token" and await lists_all_once_grown(shop, table)
+
+
+async def test_a_next_link_may_lead_to_an_empty_page():
+    def envelope(records, total, following):
+        return {
+            "data": records,
+            "next": f"?pg9={int(shop.asked[-1].url.params.get('pg9', 1)) + 1}" if records else None,
+        }
+
+    shop = Shop(3, page="pg9", limit=None, envelope=envelope)
+    assert await lists_all_once_grown(shop, await ready(shop))
 
 
 async def test_a_url_that_was_copied_with_its_page_loses_it():

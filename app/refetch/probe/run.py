@@ -44,12 +44,10 @@ async def probe_source(
     try:
         if isinstance(config, ListConfig):
             sample = by_listing = Sample(config, upstream, fixed)
-            await check_list(by_listing, tune, most_requests)
+            await check_list(by_listing, tune, _listing_limit(config, most_requests))
         elif isinstance(config, TimestampConfig):
             sample = by_time = Sample(config, upstream, fixed)
             await check_timestamp_feed(by_time, since, wait, tune)
-            if not (sample.stuck or (tune and sample.corrections)) and since is None:
-                await check_coverage(by_time, most_requests)
         elif isinstance(config, TokenConfig):
             sample = by_token = Sample(config, upstream, fixed)
             await check_token_feed(by_token, wait)
@@ -57,6 +55,12 @@ async def probe_source(
             await wait_for_records(sample, config, wait)
         if not (sample.stuck or isinstance(config, ListConfig)):  # a list has already been read as a poll reads it
             await dry_run_feed(sample, most_requests)
+        if (
+            isinstance(config, TimestampConfig)
+            and since is None
+            and not (sample.stuck or (tune and sample.corrections))
+        ):
+            await check_coverage(by_time, _listing_limit(config, most_requests))
     except ThrottledError as throttle:
         budget = ", or raise `max_requests_per_minute` for the probe" if config.max_requests_per_minute else ""
         sample.error(
@@ -68,3 +72,9 @@ async def probe_source(
     finally:
         await upstream.close()
     return report_on(config, sample)
+
+
+def _listing_limit(config: SourceConfig, most_requests: int) -> int:
+    """A probe lists twice, and with the default limit it should not have to wait for the source's budget."""
+    budget = config.max_requests_per_minute
+    return max(2, min(most_requests, most_requests * budget // (6 * MOST_REQUESTS))) if budget else most_requests

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from refetch.config.list import ListConfig
 from refetch.core.links import links
+from refetch.core.paths import getter
 from refetch.probe import frameworks, guesses
 from refetch.probe.list.asking import candidate_names, first_page, identities, is_understood, records_in, try_params
 from refetch.probe.list.page_size import small_size
@@ -12,6 +13,7 @@ from refetch.probe.sample import Correction, Sample, holds
 from refetch.upstream.reply import Reply
 
 _PAGE_NAME, _OFFSET_NAME = r"^(current)?page(no|num|number|index)?$|^(p|pg)$", r"offset|skip|start|from|^first"
+_PAST_THE_END = 1_000_000
 _USUAL_DEFAULT_SIZES = (10, 12, 15, 20, 24, 25, 30, 40, 50, 60, 100, 200, 250, 500, 1000, 2000, 5000, 10000)
 
 
@@ -21,14 +23,15 @@ async def find_paging(sample: Sample[ListConfig], tune: bool) -> list[Reply]:
     config = sample.config
     if config.paging != "none" and await holds(trial.leads_on):
         sample.passed.append("The second page follows the first.")
-    elif config.paging != "none" and trial.may_be_whole and await holds(trial.ends_properly):
-        sample.notes.append("All records fit on one page, so the way to a second could only be partly tried.")
+    elif config.paging != "none" and trial.has_all_known and await holds(trial.ends_properly):
+        sample.unproven.append("All records fit on one page, so the way to a second could only be partly tried.")
     elif correction := await _search(sample, trial):
         sample.error(f"The pages are reached by {_in_words(correction)}, which the settings don't say.", correction)
     else:
         _judge_lone_page(sample, trial)
     if tune and not sample.stuck:
         _find_end_marker(sample, trial.first)
+        await _allow_for_a_missing_list(sample)
     return [trial.first, *filter(None, [trial.second])]
 
 
@@ -49,10 +52,9 @@ class _Trial:
         return cls(sample, first, size, ids == identities(sample, sample.records)[: len(ids)])
 
     @property
-    def may_be_whole(self) -> bool:
-        """Whether the first page may hold the whole collection."""
-        length = len(self.ids)
-        return not (guesses.names_a_next_page(self.first) or length < len(self._sample.records) or self.total > length)
+    def has_all_known(self) -> bool:
+        """Whether the first page holds as many records as the upstream has shown or counted."""
+        return len(self.ids) >= max(len(self._sample.records), self.total)
 
     @property
     def total(self) -> int:
@@ -61,28 +63,29 @@ class _Trial:
 
     async def leads_on(self) -> bool:
         second = await self._second_page()
-        if second is None or second.error or not (ids := self._ids(second)) or not await self._starts_right():
+        if second is None or not (ids := self._ids(second)):
             return False
-        self.second = second
-        if not self._is_in_fixed_order:  # the proof of the whole listing will judge it
-            return ids != self.ids and not await self._repeats_past_the_end()
-        expected = identities(self._sample, self._sample.records)[len(self.ids) :]
-        is_next = ids[: len(expected)] == expected[: len(ids)] and len(ids) <= max(len(self.ids), self._size or 0)
-        return is_next and set(ids).isdisjoint(self.ids)
+        if self._is_in_fixed_order:
+            expected = identities(self._sample, self._sample.records)[len(self.ids) :]
+            follows = ids[: len(expected)] == expected[: len(ids)] and set(ids).isdisjoint(self.ids)
+        else:  # the proof of the whole listing will judge it
+            follows = ids != self.ids and not await self._repeats_past_the_end()
+        return follows and await self._accept(second)
 
     async def ends_properly(self) -> bool:
-        """With one page of records, a number must give that page, and the next number must give none."""
+        """With one page of records, the way to the next page must give none, or the reply must say that it is last."""
         sample, config = self._sample, self._sample.config
-        if not config.numbered:
-            return sample.pages.has_paging_fields(self.first) or (config.paging == "link" and self.total > 0)
-        if not self.ids:
+        if config.numbered and not self.ids:
             return await is_understood(sample, config.paginator.param) and await self._starts_right()
-        second = await self._second_page()
-        is_empty = second is not None and (second.refused or not (second.error or self._ids(second)))
-        if not (is_empty and await self._starts_right()):
-            return False
-        self.second = second
-        return True
+        if (second := await self._second_page()) is None:
+            return sample.pages.has_paging_fields(self.first) or config.paging in ("link", "header")
+        is_empty = not (second.error or self._ids(second)) or (second.refused and config.numbered)
+        return is_empty and await self._accept(second)
+
+    async def _accept(self, second: Reply) -> bool:
+        if starts_right := await self._starts_right():
+            self.second = second
+        return starts_right
 
     def _ids(self, reply: Reply) -> list[str]:
         return identities(self._sample, records_in(self._sample, reply))
@@ -105,25 +108,47 @@ class _Trial:
     async def _repeats_past_the_end(self) -> bool:
         """In no fixed order, an ignored number also gives other records. But it gives them however high it is."""
         config = self._sample.config
-        return config.numbered and bool(self._ids(await self._sample.pages.get([], "1000000", self._size)))
+        return config.numbered and bool(self._ids(await self._sample.pages.get([], str(_PAST_THE_END), self._size)))
 
 
 async def _search(sample: Sample[ListConfig], trial: _Trial) -> Correction:
     candidates = [one for one in _candidates(sample, trial.first) if sample.allows(one)]
     if trial.ids and (correction := await sample.first_that_works(candidates, trial.leads_on)):
         return correction
-    if not trial.may_be_whole:
+    if not trial.has_all_known:
         return {}
-
-    numbered = [one for one in candidates if one["paging"] in ("page", "offset")]
+    # Paging by the last id always has a token, so it needs a field that says where the list ends.
+    candidates = [
+        one for one in candidates if "[-1]" not in one.get("fields.next_cursor", "") or _end_marker(trial.first)
+    ]
     if not trial.ids:  # nothing shows the first page's number, except a 0 that the reply itself gives
         counts_from_0 = any(leaf == 0 and _is_page_number(path) for path, leaf in guesses.leaves(trial.first.json))
-        numbered = [one for one in numbered if one.get("first_page", 1 - counts_from_0) == 1 - counts_from_0]
-    if correction := await sample.first_that_works(numbered, trial.ends_properly):
+        first_page = 0 if counts_from_0 else 1
+        candidates = [one for one in candidates if one.get("first_page", first_page) == first_page]
+    if correction := await sample.first_that_works(candidates, trial.ends_properly):
         return correction
-    link = guesses.empty_next_link(trial.first.json)
-    by_link: Correction = {"paging": "url", "fields.next_url": link}
-    return by_link if link and sample.allows(by_link) else {}
+    correction = await _by_empty_field(sample, trial.first)
+    return correction if sample.allows(correction) else {}
+
+
+async def _by_empty_field(sample: Sample[ListConfig], page: Reply) -> Correction:
+    """A null shows where the next page will be named. If that is misread, the relay fails, and misses nothing."""
+    if link := guesses.empty_next_link(page.json):
+        return {"paging": "url", "fields.next_url": link}
+    empty = (path for path, leaf in guesses.leaves(page.json) if leaf in (None, ""))
+    if (path := next((path for path in empty if guesses.leads_onward(path, "a token")), None)) is None:
+        return {}
+    correction = {"paging": "cursor", "fields.next_cursor": path}
+    for name in _cursor_names(sample, guesses.last_key(path)) if sample.can_add_params else ():
+        if await try_params(sample, {name: "not a cursor"}) is None:
+            return correction | {"cursor_param": name}
+    return correction
+
+
+def _cursor_names(sample: Sample[ListConfig], field: str) -> list[str]:
+    """The parameter may be named after the field that gives the cursor, as `page_token` after `next_page_token`."""
+    own = [re.sub(r"(?i)^(x-)?next[_-]?(.)", lambda found: found[2].lower(), field), field]
+    return list(dict.fromkeys([*candidate_names(sample, frameworks.names("cursor"), "cursor|token|after|next"), *own]))
 
 
 def _is_page_number(path: str) -> bool:
@@ -137,9 +162,7 @@ def _candidates(sample: Sample[ListConfig], first: Reply) -> Iterator[Correction
 
     def cursors(settings: Correction, name: str) -> Iterator[Correction]:
         yield settings
-        own = [re.sub(r"(?i)^(x-)?next[_-]?(.)", lambda found: found[2].lower(), name), name]
-        names = [*candidate_names(sample, frameworks.names("cursor"), "cursor|token|after|next"), *own]
-        yield from ({**settings, "cursor_param": one} for one in dict.fromkeys(names) if sample.can_add_params)
+        yield from ({**settings, "cursor_param": one} for one in _cursor_names(sample, name) if sample.can_add_params)
 
     if "next" in links(headers):
         yield {"paging": "link"}
@@ -174,13 +197,13 @@ def _judge_lone_page(sample: Sample[ListConfig], trial: _Trial) -> None:
     """No way to a second page works. The proof of the listing then compares the one page with any total."""
     config, count = sample.config, len(sample.records)
     is_limited = len(trial.ids) < count and config.paging == "none" and trial.total <= count
-    if not (trial.may_be_whole or is_limited):
+    if guesses.names_a_next_page(trial.first) or not (trial.has_all_known or is_limited):
         sample.show_keys_of.add("page")
         sample.error("There is a second page, but no known way of paging leads to it. Set `paging`, by the API's docs.")
     elif config.paging != "none":
         sample.warn("The upstream gives all its records at once, and has no known paging.", {"paging": "none"})
-    elif sample.pages.total(trial.first) is not None:
-        sample.notes.append("No paging was found. If the upstream's total outgrows its one page, the source fails.")
+    elif sample.pages.total(trial.first) is not None or sample.pages.has_more(trial.first) is not None:
+        sample.notes.append("No paging was found. If the collection outgrows its one page, the source fails.")
     elif is_limited or count in _USUAL_DEFAULT_SIZES:
         sample.doubt(
             "No paging was found, and the upstream gives no total, so it may have more records than its one page. "
@@ -190,12 +213,27 @@ def _judge_lone_page(sample: Sample[ListConfig], trial: _Trial) -> None:
         sample.notes.append("The upstream obeys none of the usual ways of paging, so its one reply is taken as whole.")
 
 
+def _end_marker(page: Reply) -> str | None:
+    flags = (path for path, leaf in guesses.leaves(page.json) if type(leaf) is bool)
+    return next((path for path in flags if guesses.is_named(path, guesses.NEXT_PAGE)), None)
+
+
 def _find_end_marker(sample: Sample[ListConfig], first: Reply) -> None:
     """A page that says that it is the last saves the request for an empty one, which some APIs refuse."""
-    if sample.config.paging == "none" or sample.pages.has_more(first) is not None:
+    correction = {"fields.has_more": (path := _end_marker(first))}
+    if path and sample.pages.has_more(first) is None and sample.allows(correction):
+        sample.warn(f"`{path}` says whether another page follows.", correction)
+
+
+async def _allow_for_a_missing_list(sample: Sample[ListConfig]) -> None:
+    """Where there are no records, some APIs write null for the list, or leave it out."""
+    config = sample.config
+    if not config.numbered or "fields.items" in sample.fixed:
         return
-    for path, leaf in guesses.leaves(first.json):
-        correction = {"fields.has_more": path}
-        if type(leaf) is bool and guesses.is_named(path, guesses.NEXT_PAGE) and sample.allows(correction):
-            sample.warn(f"`{path}` says whether another page follows.", correction)
-            return
+    reply = await try_params(sample, {config.paginator.param: _PAST_THE_END})
+    if reply is None or reply.empty or isinstance(getter(config.fields.items)(reply.json), list):
+        return
+    # A reply with keys of its own is an error message, which must not be read as an empty page.
+    if not reply.json or (isinstance(reply.json, dict) and all(key in sample.replies[0].json for key in reply.json)):
+        path = "data" if config.fields.items == guesses.DEFAULT_ITEMS and reply.json else config.fields.items
+        sample.warn("A page with no records has no list.", {"fields.items": f"{path} || `[]`"})

@@ -1,6 +1,7 @@
 """Finding the records in a reply, which may hold other lists too, or be one document."""
 
 import re
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -36,6 +37,8 @@ async def find_records(sample: Sample[ListConfig]) -> None:
     found = getter(sample.config.items_path)(page)
     sample.is_document = type(found) is dict
     sample.records = [found] if sample.is_document else sample.pages.items(reply)
+    if sample.is_document and (not found or 0 in guesses.totals_in(reply, 0).values()) and "id" not in found:
+        sample.doubt("The reply may be an empty collection that leaves out its list. Probe again once it has records.")
 
 
 async def _readable_page(sample: Sample[ListConfig]) -> Reply:
@@ -61,7 +64,7 @@ async def _best_path(sample: Sample[ListConfig], reply: Reply) -> str | None:
     if isinstance(page, list):
         return "@"
     written = getter(config.items_path)(page) if config.fields.items != guesses.DEFAULT_ITEMS else None
-    if type(written) is dict:
+    if type(written) is dict and not guesses.names_a_next_page(reply):
         return config.fields.items
     lists = _lists_in(page, config.reads_xml)
     named_by_url = re.sub(r"[\W_]|\.\w+$", "", urlsplit(config.endpoint).path.rstrip("/").rpartition("/")[2].lower())
@@ -75,29 +78,44 @@ async def _best_path(sample: Sample[ListConfig], reply: Reply) -> str | None:
         return is_beside, not has_usual_name(path), not has_ids, -len(lists[path])
 
     if isinstance(written, list):
-        lists = {path: found for path, found in lists.items() if found is not written}
+        lists = {path: found for path, found in lists.items() if found != written}
     ranked = sorted(lists, key=rank)
     if isinstance(written, list):
         ranked, lists = [config.fields.items, *ranked], lists | {config.fields.items: written}
     if not ranked:
-        return None
-    best, beside = ranked[0], [path for path, leaf in guesses.leaves(page) if not isinstance(leaf, list)]
-    # A record with a list in it, such as an order with its `items`, has an id or other content of its own.
-    is_envelope = isinstance(written, list) or (
-        guesses.path_of("id", [page], lambda path: path in ("id", "data.id")) is None
-        and (
-            has_usual_name(best)
-            or any(guesses.is_named(path, _PAGING) and type(getter(path)(page)) is not str for path in beside)
-            or (len(ranked) == 1 and all(guesses.is_named(path, _ENVELOPE) for path in beside))
-            or best.endswith("*")
-            or config.reads_xml
-        )
-    )
+        return _missing_list(reply, has_usual_name)
+    best = ranked[0]
+    is_envelope = isinstance(written, list) or config.reads_xml or _is_envelope(reply, ranked, has_usual_name(best))
     if len(ranked) == 1 and is_envelope:
         return best
     return await _shortened_by_a_limit(sample, {path: lists[path] for path in ranked}) or (
         best if is_envelope else None
     )
+
+
+def _is_envelope(reply: Reply, lists: list[str], has_usual_name: bool) -> bool:
+    """A document with a list in it, such as an order with its `items`, has an id or other content of its own."""
+    beside = {path: leaf for path, leaf in guesses.leaves(reply.json) if not isinstance(leaf, list)}
+    if guesses.names_a_next_page(reply) or lists[0].endswith("*"):
+        return True
+    if beside.keys() & {"id", "data.id"}:
+        return False
+    has_paging = any(guesses.is_named(path, _PAGING) and not isinstance(leaf, str) for path, leaf in beside.items())
+    has_no_content = len(lists) == 1 and all(guesses.is_named(path, _ENVELOPE) for path in beside)
+    return has_usual_name or has_paging or has_no_content
+
+
+def _missing_list(reply: Reply, has_usual_name: Callable[[str], bool]) -> str | None:
+    """For an empty collection, some APIs write null for the list, and HAL leaves it out."""
+    leaves = dict(guesses.leaves(reply.json))
+    if not all(
+        path == "@" or guesses.is_named(path, f"{_ENVELOPE}|{_PAGING}") or not leaf for path, leaf in leaves.items()
+    ):
+        return None
+    if path := next((path for path, leaf in leaves.items() if leaf is None and has_usual_name(path)), None):
+        return f"{path} || `[]`"
+    is_empty_hal = "_links" in (reply.json or ()) and 0 in guesses.totals_in(reply, 0).values()
+    return "_embedded.*[] || `[]`" if is_empty_hal else None
 
 
 def _lists_in(page: Any, is_xml: bool) -> dict[str, list[Any]]:

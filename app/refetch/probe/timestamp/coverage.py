@@ -5,14 +5,21 @@ from refetch.config.timestamp import TimestampConfig
 from refetch.feeds.timestamp.guards import SinceRefusedError
 from refetch.probe.listing import Listing, read_list, read_snapshot, without_time_filter
 from refetch.probe.sample import Sample
+from refetch.probe.timestamp.since import BEGINNING, since_query
 from refetch.probe.timestamp.times import times_of
 from refetch.upstream.errors import FeedError, ThrottledError
 
 
 async def check_coverage(sample: Sample[TimestampConfig], most_requests: int) -> None:
+    try:
+        if sample.config.has_baselines:  # an event log has none, and drops its old rows
+            await _compare_listings(sample, most_requests)
+    except ThrottledError:
+        sample.unproven.append("A rate limit stopped the check of whether the time filter hides records.")
+
+
+async def _compare_listings(sample: Sample[TimestampConfig], most_requests: int) -> None:
     config = sample.config
-    if config.is_event_log or not config.has_baselines:
-        return
     unfiltered = without_time_filter(config)
     before = await _list(sample, unfiltered, most_requests)
     try:
@@ -63,8 +70,8 @@ async def _hidden_by_totals(sample: Sample[TimestampConfig], unfiltered: ListCon
     listing = await _list(sample, unfiltered, 1)
     if listing is None or listing.total is None or listing.total <= total:
         return False
-    again = await sample.upstream.get(str(sample.replies[0].response.url)) if sample.config.method == "GET" else None
-    return listing.total > ((again and sample.pages.total(again)) or total)
+    again = await sample.pages.get(since_query(sample, BEGINNING))
+    return listing.total > (sample.pages.total(again) or total)
 
 
 def _check_total(sample: Sample[TimestampConfig], reached: int, total: int) -> None:

@@ -15,7 +15,7 @@ from refetch.probe.timestamp.times import times_of, written_times
 from refetch.upstream.errors import FeedError
 from refetch.upstream.reply import Reply
 
-_BEGINNING = 2 * DAY  # some upstreams refuse the epoch itself, or a time that is before it in their zone
+BEGINNING = 2 * DAY  # some upstreams refuse the epoch itself, or a time that is before it in their zone
 _AGES = (360 * DAY, 27 * DAY, 6 * DAY, 23 * HOUR, 5 * MINUTE, MINUTE)  # within the usual limits on history
 _BEYOND_ANY_ZONE = 2 * DAY
 _BAD_REQUEST = (400, 410, 422)
@@ -29,7 +29,7 @@ def since_query(sample: Sample[TimestampConfig], time: int) -> list[tuple[str, s
 
 async def earliest_page(sample: Sample[TimestampConfig], start: int | None) -> tuple[int, Reply]:
     """The first page from `start`, or else from the earliest time that the upstream takes, and that time."""
-    time = _BEGINNING if start is None else start
+    time = BEGINNING if start is None else start
     reply = await sample.pages.get(since_query(sample, time))
     for age in _AGES if start is None else ():
         if reply.response.status_code not in _BAD_REQUEST:
@@ -52,7 +52,7 @@ async def first_page(sample: Sample[TimestampConfig], start: int | None) -> tupl
     An API may refuse a parameter that it doesn't know, or take it for a filter that nothing passes.
     """
     time, first = await earliest_page(sample, start)
-    suspect = first.response.status_code in _BAD_REQUEST if first.error else time == _BEGINNING
+    suspect = first.response.status_code in _BAD_REQUEST if first.error else time == BEGINNING
     if _has_records(first) or not suspect:
         return first, None
 
