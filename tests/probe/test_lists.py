@@ -115,6 +115,10 @@ async def test_an_empty_collection_is_added_but_not_called_ready(habits):
     assert await lists_all_once_grown(shop, table)
 
 
+async def test_two_records_in_no_fixed_order_do_not_look_sorted_by_chance():
+    assert (await ready(Shop(2, shuffles=True, sort="ordering")))["params"] == {"ordering": "id"}
+
+
 async def test_names_that_no_framework_has_are_taken_from_the_reply():
     def envelope(records, total, following):
         return {"payload": {"stuff": records}, "pageNo": 1, "maxRows": 10, "totalRows": total}

@@ -47,7 +47,8 @@ async def find_sort(sample: Sample[ListConfig]) -> None:
     async def works(sort: Sort, *by: str) -> bool:
         if not can_show_an_order:
             return await is_understood(sort, *by)
-        for descending in True, False, False:  # a few records in no fixed order can look sorted once by chance
+        # A few records in no fixed order can look sorted by chance, so they are asked for several times.
+        for descending in (True, False) * (1 if len(sample.records) > 5 else 6):
             ids = await ids_by(sort, list(by), descending)
             if len(ids) < len(sample.records) or not _is_ascending(ids[::-1] if descending else ids):
                 return False
