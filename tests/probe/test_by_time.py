@@ -61,6 +61,11 @@ async def test_otherwise_it_is_listed_and_the_report_says_why_and_at_what_cost(h
     assert "A listing takes 12 requests, so the source is polled every 12 s" in said(report)
 
 
+async def test_the_same_reason_is_given_to_a_user_who_insists_on_reading_by_time():
+    shop = Shop(30, lambda n: product(n) | {"publishedAt": product(n + 1)["updatedAt"]}, **FILTERS)
+    assert "publishing may not move" in said((await shop.add(kind="timestamp")).report)
+
+
 async def test_a_filter_that_hides_records_is_an_error():
     shop = Shop(220, record=edited_only(range(1, 13)), **FILTERS)
     report = await probe(shop)

@@ -175,6 +175,9 @@ async def test_the_id_is_the_one_that_people_fetch_by():
     shop = Shop(record=lambda n: product(n) | {"documentId": f"d{n}"}, fetched_by="documentId")
     table = await ready(shop)
     assert (table["fields"]["id"], table["refetch_url"]) == ("documentId", "{url}/{id}")
+    by_hand = {key: value for key, value in table.items() if key != "refetch_url"}
+    report = await probe_source(load(by_hand | {"fields": table["fields"] | {"id": "id"}}), Settings(), **shop.link)
+    assert not report.ready and report.corrections == {"fields.id": "documentId"}
 
 
 @pytest.mark.parametrize(

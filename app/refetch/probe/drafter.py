@@ -98,7 +98,10 @@ class Drafter:
             return await self._choose_kind(table)
         if kind == "timestamp":
             listed = None if TIME in str(table) else await self._as_list(_without_time(table, "baseline"), rounds=1)
-            return await self._by_time(table, listed)
+            timed = await self._by_time(table, listed)
+            config, records = timed.report.config, timed.report.items
+            reason = by_time.objection(records, config.fields.updated_at) if timed.report.ready and records else None
+            return timed.noting(reason) if reason else timed
         return await (self._as_list(table) if kind == "list" else self._probe_until_right(table))
 
     async def _choose_kind(self, table: dict[str, Any]) -> Draft:

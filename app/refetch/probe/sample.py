@@ -78,6 +78,7 @@ class Sample(Generic[C_co]):
         self.unproven: list[str] = []  # notes on what could not be checked
         self.doubts: list[ProbeFinding] = []  # warnings that only more records, or the API's docs, could settle
         self.is_document = False  # the reply is one object, and not a list
+        self.own_url: str | None = None  # what would serve as `refetch_url`, where that is not set
         self.listing_requests: float | None = None  # for a list
         self.corrections: dict[str, Any] = {}
         self.stuck = False  # whether some error has no correction

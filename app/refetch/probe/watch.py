@@ -138,7 +138,7 @@ class _Watch:
             if not config.has_baselines:
                 return f"No baseline will find it either. Remove `baseline.every_seconds = 0`. {_USE_A_LIST}."
             if config.baseline.watch_total:
-                return "A baseline will find it within seconds, since the total has fallen."
+                return "A baseline finds it in seconds when the total falls. If a new record hides that, the next does."
             sooner = "`baseline.watch_total = true`, " * (after.total is not None)
             return f'Only the next baseline will find it. To learn sooner, use {sooner}a webhook or `kind = "list"`.'
         item, earlier = after.records[name].item, before.records.get(name)

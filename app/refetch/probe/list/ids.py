@@ -31,7 +31,7 @@ async def find_id(sample: Sample[ListConfig], tune: bool) -> None:
         return
     written = config.fields.id
     is_usable = any(as_name(value) for value in sample.values(written))
-    if is_usable and (config.refetch_url or not tune) and _stable_id(records[0]) in (None, written):
+    if is_usable and config.refetch_url and _stable_id(records[0]) in (None, written):
         return
     candidates = [written] if "fields.id" in sample.fixed else _candidates(records, written)
     path, template = await _fetchable(sample, candidates) or (None, None)
@@ -46,6 +46,7 @@ async def find_id(sample: Sample[ListConfig], tune: bool) -> None:
         sample.error(f"`fields.id` finds nothing usable. It seems to be at `{path}`.", {"fields.id": path})
     elif path != written:
         sample.warn(f"Records are fetched by `{path}`, and not by `{written}`.", {"fields.id": path})
+    sample.own_url = template
     if template and tune and not config.refetch_url:
         sample.warn("Each record has a URL of its own.", {"refetch_url": template})
 

@@ -39,7 +39,7 @@ async def find_template(sample: Sample[SourceConfig], id_path: str) -> str | Non
 
 async def compare_with_own_url(sample: Sample[SourceConfig]) -> None:
     config = sample.config
-    template = config.refetch_url.get(config.resource_type) or config.refetch_url.get("*")
+    template = config.refetch_url.get(config.resource_type) or config.refetch_url.get("*") or sample.own_url
     if sample.is_document or not sample.records or "{ids}" in (template or ""):
         return
     pairs = []
