@@ -96,7 +96,7 @@ HABITS = {
 }
 
 
-@pytest.mark.parametrize("size", [1, 7, 64])
+@pytest.mark.parametrize("size", [1, *(pytest.param(size, marks=pytest.mark.slow) for size in (7, 64))])
 @pytest.mark.parametrize("habits", HABITS)
 async def test_paging_is_proven_whatever_the_size_today(habits, size):
     shop = Shop(size, **HABITS[habits])
