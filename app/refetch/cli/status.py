@@ -113,7 +113,8 @@ def _remarks(source: Json) -> Iterator[Part]:
         found = f"{relative(missed['found_at'])}, a baseline found {count(missed['count'], 'edit')}"
         yield f"{found} that the feed should have shown, such as {examples}. {missed['likely_cause']}", "yellow"
     if (recovery := source["last_recovery"]) and recovery["reason"] != "source_started":
-        yield f"last recovery {relative(recovery['at'])} ({recovery['reason']})"
+        what = "cursor expired" if recovery["reason"] == "cursor_expired" else f"resync ({recovery['reason']})"
+        yield f"last {what} {relative(recovery['at'])}"
 
 
 def _last_check(source: Json) -> str:

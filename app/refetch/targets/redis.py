@@ -38,7 +38,7 @@ _MEANINGS: Mapping[type[Exception], str] = {
     exceptions.ReadOnlyError: "this Redis is a read-only replica, so give the primary's URL",
     exceptions.ResponseError: "Redis answered with an error",
     exceptions.InvalidResponse: "the answer is not from a Redis",
-    exceptions.ConnectionError: "the connection to Redis failed (TLS needs rediss://)",
+    exceptions.ConnectionError: "the connection to Redis failed. It may be restarting, or need TLS (rediss://)",
 }
 
 
