@@ -4,10 +4,11 @@ from asyncio.subprocess import DEVNULL, PIPE
 import httpx
 import pytest
 from starlette.applications import Starlette
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from tests.probe.apis import unfamiliar
+from tests.probe.test_content_systems import directus
 from tests.support.listing import Listing
 from tests.support.rig import Clock
 from tests.support.vendor import TOKEN
@@ -55,6 +56,18 @@ async def test_a_setting_that_only_looks_like_a_number_is_sent_as_it_was_typed(t
     arguments = (part for setting in typed for part in ("--set", setting))
     settings = (await terminal.run("add", "a", await serve(unfamiliar("link")), *arguments, "--json")).json["settings"]
     assert settings["params"] == {"v": "1.10", "shop": "12e45", "ratio": 0.5}
+
+
+async def test_a_collection_that_cannot_be_read_is_named_and_the_others_are_written(terminal, serve):
+    def answer(request):
+        status, body = directus(request.url.path, request.query_params)
+        return JSONResponse(body, status)
+
+    url = await serve(Starlette(routes=[Route("/{path:path}", answer)]))
+    out = (await terminal.run("add", "cms", url, status=1)).out
+    assert "have no source: secrets" in out and "The others are ready" in out
+    assert [*tomllib.loads((terminal.folder / "refetch.toml").read_text())["sources"]] == ["cms-posts", "cms-products"]
+    assert "already has the source cms-posts" in (await terminal.run("add", "cms", url, "--collection=posts")).out
 
 
 async def test_each_shared_drive_gets_a_source_and_probe_names_one_that_is_joined_later(terminal, serve):

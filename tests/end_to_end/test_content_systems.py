@@ -9,6 +9,7 @@ from xml.etree import ElementTree
 
 import pytest
 
+from tests.cli.terminal import Terminal
 from tests.end_to_end.mirror import changed
 from tests.support.process import eventually
 from tests.support.strapi import strapi
@@ -104,6 +105,21 @@ async def test_strapi_articles(added, client, cms):
         await mirror.stays_quiet()
 
 
+async def test_strapis_address_gives_a_source_for_each_content_type(tmp_path, cms):
+    terminal, login = Terminal(tmp_path, TOKEN=cms.token), ("--bearer-token-env", "TOKEN")
+    refusal = await terminal.refusal("add", "cms", f"{cms.url}/admin", *login)
+    assert "full-access" in refusal and f"{cms.url}/api/articles" in refusal
+    cms.publish("homepage", title="Home")
+    await terminal.run("add", "cms", f"{cms.url}/api", *login, "--collection", "tags")
+    report = (await terminal.run("add", "cms", cms.url, *login, "--json", TOKEN=cms.full_token)).json
+    assert report["followed"] == {"tags": "cms-tags"}
+    assert {name: (one["kind"], one["url"], one["resource_type"]) for name, one in report["sources"].items()} == {
+        "cms-articles": ("strapi", f"{cms.url}/api/articles", "article"),
+        "cms-authors": ("strapi", f"{cms.url}/api/authors", "author"),
+        "cms-homepage": ("strapi-single", f"{cms.url}/api/homepage", "homepage"),
+    }
+
+
 async def test_a_strapi_single_type(added, client, cms):
     reader, url = StrapiReader(client, cms), f"{cms.url}/api/homepage"
     id = cms.publish("homepage", title="Home", tags=[cms.save("tag", name="Featured")])
@@ -148,7 +164,7 @@ async def test_strapi_webhooks_announce_what_is_published_before_a_poll_does(mir
         assert re.search(r'refetch_inbound_webhooks_total\{.*outcome="stored".*\} 2(\.0)?\n', metrics), "not by polls"
 
 
-async def test_wagtail_pages(added, client):
+async def test_wagtail_pages(added, client, tmp_path_factory):
     async def fetch(url):
         reply = await client.get(url, headers={"Authorization": f"Token {TOKEN}"})
         return None if reply.status_code == 404 else reply.raise_for_status().json()
@@ -159,6 +175,14 @@ async def test_wagtail_pages(added, client):
         url = f"{site.url}/api/v2/pages/?type=blog.BlogPage"
         mirror, table = added(url, "--header-env", "Authorization=TOKEN", fetch=fetch, token=f"Token {TOKEN}")
         assert table == {"kind": "wagtail", "url": url, "headers_env": {"Authorization": "TOKEN"}}
+
+        terminal = Terminal(tmp_path_factory.mktemp("site"), TOKEN=f"Token {TOKEN}")
+        options = "--header-env", "Authorization=TOKEN", "--json"
+        sources = (await terminal.run("add", "site", f"{site.url}/api/v2/pages/", *options)).json["sources"]
+        assert [*sources] == ["site-home-homepage", "site-blog-blogpage", "site-images", "site-documents"]
+        assert sources["site-blog-blogpage"] == table | {"resource_type": "blog.BlogPage"}
+        again = (await terminal.run("add", "site", site.url, *options)).json
+        assert [*again["followed"].values()] == [*sources] and not again["added"]
 
         async def pages():
             listed = [one["id"] for start in (0, 20) for one in (await fetch(f"{url}&offset={start}"))["items"]]
@@ -224,7 +248,7 @@ async def test_wordpress_xml(added, client, blog, kind, path):
         mirror.copy = now
 
     first, second = await save(title=f"First {kind}"), await save(title=f"Second {kind}")
-    mirror, table = added(blog.url + path, "--kind", kind, fetch=None)
+    mirror, table = added(blog.url + path, fetch=None)
     assert table == {"kind": kind, "url": blog.url + path}
     async with mirror:
         mirror.copy = await entries()

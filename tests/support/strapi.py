@@ -86,7 +86,10 @@ def _project(port, database_url, max_limit):
 
 
 class Strapi:
-    """`token` is a read-only API token. Each method is one button of the admin panel. Ids are `documentId`s."""
+    """`token` is read-only, and `full_token` is not. Each method is one button of the admin panel.
+
+    Ids are `documentId`s.
+    """
 
     def __init__(self, url, client):
         self.url, self._client = url, client
@@ -96,6 +99,8 @@ class Strapi:
         )
         token = {"name": "Refetch", "type": "read-only", "lifespan": None}
         self.token = self._call("POST", "/admin/api-tokens", token)["data"]["accessKey"]
+        token |= {"name": "Setup", "type": "full-access"}
+        self.full_token = self._call("POST", "/admin/api-tokens", token)["data"]["accessKey"]
         self._call("POST", "/i18n/locales", {"name": "French", "code": "fr", "isDefault": False})
 
     def save(self, type, id=None, locale="en", **fields):

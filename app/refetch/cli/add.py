@@ -2,16 +2,26 @@
 
 import asyncio
 import json
+import sys
+from collections.abc import Mapping
 from dataclasses import replace
-from typing import Annotated, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from refetch.cli.add_collections import check_some_are_listed, choose, drafts_as_json, listing_problem, show_drafts
 from refetch.cli.options import CONFIG, AsJson, ConfigFile
-from refetch.cli.output import print_json, say, verbatim, working
+from refetch.cli.output import Part, count, print_json, say, verbatim, working
 from refetch.cli.probe import MaxRequests, show_findings, show_sample, sleep
 from refetch.config.numbers import TypedFloat
 from refetch.core.errors import SetupError
+
+if TYPE_CHECKING:
+    from refetch.config.settings import Settings
+    from refetch.config.source import SourceConfig
+    from refetch.probe.content_systems import ContentSystem
+    from refetch.probe.drafter import Drafter
 
 
 def _login(metavar: str, help: str) -> Any:
@@ -19,9 +29,13 @@ def _login(metavar: str, help: str) -> Any:
 
 
 def add(
-    name: Annotated[str, typer.Argument(help="What to call the source.")],
-    url: Annotated[str, typer.Argument(help="The feed or list, or the front page of a site that has one.")],
+    name: Annotated[str, typer.Argument(help="What to call the source. For a CMS, how its sources' names start.")],
+    url: Annotated[str, typer.Argument(help="The feed or list, the front page of a site that has one, or a CMS.")],
     kind: Annotated[str | None, typer.Option(help="Its kind, if that is not recognised.")] = None,
+    collections: Annotated[
+        list[str] | None,
+        typer.Option("--collection", metavar="NAME", help="A collection of a CMS to follow. Repeat it for more."),
+    ] = None,
     bearer_token_env: Annotated[str | None, _login("VARIABLE", "Holds a token.")] = None,
     basic_auth_env: Annotated[str | None, _login("VARIABLE", "Holds user:password.")] = None,
     header_env: Annotated[list[str] | None, _login("HEADER=VARIABLE", "Holds a header's whole value.")] = None,
@@ -39,9 +53,11 @@ def add(
     as_json: AsJson = False,
 ) -> None:
     """Work out a feed's settings, and add the source to the config file once they work."""
+    from refetch.clock import HOST_CLOCK
     from refetch.config.settings import load_settings
     from refetch.probe.append import append_sources, check_names_are_free, lines_of
-    from refetch.probe.draft import draft_related_feeds, draft_source
+    from refetch.probe.draft import draft_related_feeds, draft_source, find_content_system
+    from refetch.probe.drafter import Drafter
 
     named = {"kind": kind, "url": url, "bearer_token_env": bearer_token_env, "basic_auth_env": basic_auth_env}
     given: dict[str, Any] = {
@@ -55,6 +71,15 @@ def add(
         given[key] = _value(text)
     sources = check_names_are_free(config, name)
     settings = replace(load_settings(), config_file=str(config))
+
+    drafter = Drafter(name, given, settings, wait, max_requests, sleep, HOST_CLOCK, None)
+    with working(f"Trying {name}"):
+        system = asyncio.run(find_content_system(drafter))
+    if system is not None:
+        complete = _add_collections(drafter, system, collections or [], sources, config, as_json)
+        raise typer.Exit(0 if complete else 1)
+    if collections:
+        raise SetupError("--collection: no CMS answered at that URL. Check the login, or give one collection's URL")
 
     with working(f"Trying {name}"):
         first = asyncio.run(draft_source(name, given, settings, wait=wait, most_requests=max_requests, sleep=sleep))
@@ -81,10 +106,72 @@ def add(
         other = f" The URL is of no known kind, so `{table['kind']}` was tried. --kind chooses another." * guessed
         say(f"Mend what is reported above, and try again. --set KEY=VALUE gives any setting.{other}")
         raise typer.Exit(1)
+    verdict = _ready(len(tables)) if report.ready else ("The source is not proven: see the warning above.", "yellow")
+    say(verdict, _next_steps(settings))
+
+
+def _add_collections(
+    drafter: "Drafter",
+    system: "ContentSystem",
+    named: list[str],
+    sources: Mapping[str, "SourceConfig"],
+    config: Path,
+    as_json: bool,
+) -> bool:
+    """Writes a source for each chosen collection that can be read. Returns False if any is left without one."""
+    from refetch.probe.append import append_sources, lines_of
+    from refetch.probe.draft import draft_collections
+    from refetch.probe.tables import with_settings
+
+    if not named:
+        check_some_are_listed(drafter.name, system)
+    wanted = [system.named(name) for name in dict.fromkeys(named or system.collections)]
+    params = {key: str(value) for key, value in with_settings({}, drafter.given).get("params", {}).items()}
+    followed = {one.name: name for one in wanted for name, source in sources.items() if one.is_read_by(source, params)}
+    chosen = [one for one in wanted if one.name not in followed]
+    if chosen and not (named or as_json) and sys.stdin.isatty() and sys.stderr.isatty():
+        chosen = choose(system, chosen)
+    with working(f"Trying {count(len(chosen), 'collection')}"):
+        drafts = asyncio.run(draft_collections(drafter, system, chosen, sources))
+    tables = {one.name: one.table for one in drafts if one.table is not None}
+    if tables:
+        append_sources(config, tables)
+
+    problems = [listing_problem(system)] if system.problem and not named else []
+    if failed := [one.collection.name for one in drafts if one.table is None]:
+        problems.append(f"These could not be read, and have no source: {', '.join(failed)}. Mend that, and try again.")
+    notes, lines = [] if system.problem else [system.index.note], lines_of(tables)
+    unproven = [one.name for one in drafts if one.table and one.draft and not one.draft.report.ready]
+    if as_json:
+        outcome = {"ok": not problems, "ready": not (problems or unproven), "added": bool(tables)}
+        details = {"collections": drafts_as_json(drafts), "followed": followed, "problems": problems, "notes": notes}
+        print_json(outcome | details | {"sources": tables, "toml": lines})
+        return not problems
+
+    show_drafts(drafts)
+    for collection, name in followed.items():
+        say(f"{collection} already has the source {name}.")
+    say((f"Added to {config}:" if tables else "Nothing was written.", "bold"))
+    for line in (*lines, ""):
+        verbatim(line)
+    for text in notes:
+        say(text)
+    for text in problems:
+        say((text, "red"))
+    if unproven:
+        say((f"Not proven: {', '.join(unproven)}. See the warnings above.", "yellow"), _next_steps(drafter.settings))
+    elif tables:
+        say("The others are ready." if problems else _ready(len(tables)), _next_steps(drafter.settings))
+    return not problems
+
+
+def _ready(sources: int) -> Part:
+    return "The source is ready." if sources == 1 else f"All {sources} sources are ready.", "green"
+
+
+def _next_steps(settings: "Settings") -> str:
     steps = "refetch serve, or refetch reload if it is running" if settings.api_keys else "refetch init, then serve"
-    ready = "The source is ready." if len(tables) == 1 else f"All {len(tables)} sources are ready."
-    verdict = (ready, "green") if report.ready else ("The source is not proven: see the warning above.", "yellow")
-    say(verdict, f" Next: {steps}")
+    return f" Next: {steps}"
 
 
 def _pairs(option: str, texts: list[str] | None) -> list[tuple[str, str]]:

@@ -34,7 +34,7 @@ def read_preset(name: str) -> dict[str, Any]:
 
 def over_preset(table: Mapping[str, Any], place: str) -> dict[str, Any]:
     preset = read_preset(table["kind"])
-    for table_for_probes in ("recognise", "siblings"):
+    for table_for_probes in ("recognise", "siblings", "collections"):
         preset.pop(table_for_probes, None)
     with_login, options = preset.pop("with_login", {}), preset.pop("options", {})
     if any(table.get(setting) for setting in LOGIN_SETTINGS):

@@ -1,10 +1,10 @@
-"""Drafting the tables that `refetch add` writes: one for the source, and one for each feed that is related to it."""
+"""Drafting the tables that `refetch add` writes: for one source and its related feeds, or for a CMS's collections."""
 
 import json
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Container, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import parse_qsl, urlsplit
 
 import httpx
@@ -15,6 +15,7 @@ from refetch.config.presets import preset_kinds, read_preset
 from refetch.config.settings import Settings
 from refetch.config.source import SourceConfig
 from refetch.core.errors import SetupError
+from refetch.probe.content_systems import Collection, ContentSystem, candidates, identify, looked_up
 from refetch.probe.drafter import Draft, Drafter
 from refetch.probe.dry_run import MOST_REQUESTS
 from refetch.probe.guesses import leaves
@@ -39,6 +40,20 @@ _OFFSET_ONLY = (
 )
 
 
+class CollectionDraft(NamedTuple):
+    """The source that was tried for one collection of a CMS."""
+
+    collection: Collection
+    name: str
+    draft: Draft | None
+    error: str | None = None  # why there is no draft
+
+    @property
+    def table(self) -> dict[str, Any] | None:
+        """None if the source can't be added."""
+        return self.draft.table if self.draft and self.draft.report.can_be_added else None
+
+
 async def draft_source(
     name: str,
     given: Mapping[str, Any],
@@ -55,14 +70,59 @@ async def draft_source(
     They are never corrected, except that a site's URL may be replaced by the URL of its feed, and that a list's URL
     loses any page number or size.
     """
-    drafter = Drafter(name, given, settings, wait, most_requests, sleep, clock, transport)
-    table = with_settings({}, given)
+    return await _draft(Drafter(name, given, settings, wait, most_requests, sleep, clock, transport))
+
+
+async def find_content_system(drafter: Drafter) -> ContentSystem | None:
+    """None unless the given URL is the address of a whole CMS."""
+    table = _checked_table(drafter)
+    if "body" in table or not (systems := candidates(drafter.given)):
+        return None
+    upstream = drafter.connect(table)
+    try:
+        return await identify(systems, upstream)
+    finally:
+        await upstream.close()
+
+
+async def draft_collections(
+    drafter: Drafter, system: ContentSystem, chosen: Iterable[Collection], taken: Iterable[str]
+) -> list[CollectionDraft]:
+    """Drafts a source for each collection, with the given settings. One that fails doesn't stop the others."""
+    drafts, names = list[CollectionDraft](), set(taken)
+    shared = {key: value for key, value in drafter.given.items() if key not in ("url", "kind")}
+    upstream = drafter.connect(_checked_table(drafter))
+    try:
+        for collection in chosen:
+            names.add(name := _name_for(RelatedFeed(collection.name, collection.name), drafter.name, names))
+            own = {"kind": collection.kind} if collection.kind else {}
+            own |= {"url": collection.url, "resource_type": collection.resource_type}
+            own |= await looked_up(system, collection, upstream)
+            try:
+                draft = await _draft(replace(drafter, name=name, given=own | shared), system.kind)
+                drafts.append(CollectionDraft(collection, name, draft))
+            except SetupError as error:
+                drafts.append(CollectionDraft(collection, name, None, upstream.explain(str(error))))
+    finally:
+        await upstream.close()
+    return drafts
+
+
+def _checked_table(drafter: Drafter) -> dict[str, Any]:
+    table = with_settings({}, drafter.given)
     drafter.load({"kind": "list", "url": table["url"]})  # validate the URL before the code below parses it
     _refuse_secrets(table)
     # Check that it names a variable, and is not the secret itself.
     if isinstance(variable := table.get("webhook_secret_env"), str):
-        settings.secret(variable, "webhook_secret_env")
-    table = await drafter.recognise(table)
+        drafter.settings.secret(variable, "webhook_secret_env")
+    return table
+
+
+async def _draft(drafter: Drafter, default_kind: str | None = None) -> Draft:
+    name, given = drafter.name, drafter.given
+    table = await drafter.recognise(_checked_table(drafter))
+    if default_kind:
+        table = {"kind": default_kind} | table
     draft = await drafter.settle(with_settings(table, _options_as_text(table.get("kind"), table)))
     if draft.report.config.is_generic and draft.report.can_be_added:
         draft = draft.noting(_HIDDEN, *[_UNSEEN_BY_TIME.format(name)] * (draft.table["kind"] == "timestamp"))
@@ -101,7 +161,7 @@ async def draft_related_feeds(
     return report, tables
 
 
-def _name_for(related_feed: RelatedFeed, first: str, taken: Collection[str]) -> str:
+def _name_for(related_feed: RelatedFeed, first: str, taken: Container[str]) -> str:
     """Joins the first source's name to the related feed's name, or to its id if that name is empty or taken."""
     words = "-".join(re.findall("[a-z0-9]+", related_feed.name.lower()))
     name = f"{first}-{words}"[:_LONGEST_NAME]

@@ -64,17 +64,18 @@ class Drafter:
     def load(self, table: Mapping[str, Any]) -> SourceConfig:
         return parse_config({"sources": {self.name: table}}, self.settings.config_file).sources[self.name]
 
+    def connect(self, table: Mapping[str, Any], **more: str) -> WaitingUpstream:
+        """A client with only the table's URL and login, for use before its kind is known. The caller closes it."""
+        connection = {"kind": "list"} | {key: table[key] for key in table.keys() & _CONNECTION} | more
+        return WaitingUpstream(self.load(connection), self.settings, self.clock, self.sleep, self.transport)
+
     async def recognise(self, table: dict[str, Any]) -> dict[str, Any]:
         """Adds the `kind`, if a preset fits. For a site, `url` becomes that of its feed."""
         kind, url = table.get("kind") or kind_by_url(table["url"]), table["url"]
         kinds = {one: it for one, it in preset_matchers().items() if kind is None or (one == kind and it.front)}
         if "body" in table or not (kinds or kind is None):
             return {"kind": kind, **table} if kind else table
-        connection = {"kind": "list"} | {key: table[key] for key in table.keys() & _CONNECTION}
-        upstream, xml_upstream = (
-            WaitingUpstream(self.load(connection | more), self.settings, self.clock, self.sleep, self.transport)
-            for more in ({}, {"format": "xml"})
-        )
+        upstream, xml_upstream = self.connect(table), self.connect(table, format="xml")
         try:
             found = {} if kind else await settings_by_first_reply(upstream, xml_upstream)
             if "kind" in found:

@@ -48,6 +48,11 @@ def kind_by_url(url: str) -> str | None:
     return next((kind for kind, one in preset_matchers().items() if one.url and not one.reply and one.allow(url)), None)
 
 
+def passes(test: str, reply: Reply) -> bool:
+    seen = {"status": reply.response.status_code, "headers": dict(reply.response.headers), "body": reply.json}
+    return is_true(getter(test)(seen))
+
+
 async def kind_by_reply(upstream: Upstream, kinds: dict[str, PresetMatcher]) -> tuple[str, str] | None:
     """The kind, and its feed's URL. Every request stays on the origin that `upstream` was made for."""
     given = upstream.config.endpoint
@@ -70,8 +75,7 @@ async def kind_by_reply(upstream: Upstream, kinds: dict[str, PresetMatcher]) -> 
             reply := await get(with_query(url, ((name, str(value)) for name, value in matcher.params.items())))
         ) is None:
             return False
-        seen = {"status": reply.response.status_code, "headers": dict(reply.response.headers), "body": reply.json}
-        return is_true(getter(matcher.reply)(seen))
+        return passes(matcher.reply, reply)
 
     for kind, matcher in kinds.items():
         if await fits(matcher, given):
