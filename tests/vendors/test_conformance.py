@@ -238,7 +238,12 @@ def migrated(tmp_path_factory):
     return path
 
 
-@pytest.mark.parametrize("name", MOCKS)
+LONG_STORIES = {"directus", "directus_recipe", "sanity", "storyblok", "strapi", "strapi_recipe", "wagtail"}
+
+
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name in LONG_STORIES)) for name in MOCKS]
+)
 async def test_no_change_is_lost(name, rigs, migrated, tmp_path):
     rig = await rigs(f"sqlite:///{shutil.copy(migrated, tmp_path)}")
     story = Story(rig, MOCKS[name](rig.clock, "https://vendor.test"))

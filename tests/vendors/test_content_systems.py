@@ -25,6 +25,7 @@ def config_of(kind, url, **settings):
     return parse_config({"sources": {"main": {"kind": kind, "url": url, **settings}}}).sources["main"]
 
 
+@pytest.mark.slow
 async def test_a_strapi_document_is_announced_under_each_locales_slug_wherever_its_page_ends(lite):
     vendor = MOCKS["strapi"](lite.clock, CMS)
     for n in range(1, 8):
@@ -154,6 +155,7 @@ def test_hosted_systems_are_recognised_by_their_urls():
     assert [kind_by_url(url) for url in (SANITY, STORYBLOK)] == ["sanity", "storyblok"]
 
 
+@pytest.mark.slow
 async def test_an_unpublished_storyblok_story_is_found_by_the_total(lite):
     vendor = MOCKS["storyblok"](lite.clock, CMS)
     for n in range(1, 4):
