@@ -139,7 +139,7 @@ def _add_collections(
 
     problems = [listing_problem(system)] if system.problem and not named else []
     if failed := [one.collection.name for one in drafts if one.table is None]:
-        problems.append(f"These could not be read, and have no source: {', '.join(failed)}. Mend that, and try again.")
+        problems.append(f"These could not be read, and have no source: {', '.join(failed)}. {system.index.advice}")
     notes, lines = [] if system.problem else [system.index.note], lines_of(tables)
     unproven = [one.name for one in drafts if one.table and one.draft and not one.draft.report.ready]
     if as_json:

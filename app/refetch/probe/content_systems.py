@@ -44,6 +44,7 @@ class CollectionIndex(Model):
     example: str  # a name
     needs: str  # the login that the list needs
     note: str  # shown once sources have been made from the list
+    advice: str = "Mend that, and try again."  # shown if a collection can't be read
     others: dict[str, str] = {}  # resource types by the name of an endpoint that the list leaves out, and may exist
     lookups: dict[str, Lookup] = {}  # by the name of a preset's option
 
