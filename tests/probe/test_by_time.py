@@ -128,3 +128,10 @@ async def test_watching_a_list_shows_all_four_and_says_when_it_sees_none():
     assert watched == {} and not report.ready and "No change was seen" in said(report)
     report, watched = await watch(shop, table, four_changes(shop))
     assert report.ready and [one.shown for one in watched.values()] == [True] * 4
+
+
+async def test_watching_does_not_say_that_a_time_stood_still_when_it_moved_too_little():
+    shop = Shop(30, **FILTERS)
+    shop.records[-1]["updatedAt"] = iso(shop.clock() - 60)
+    _, watched = await watch(shop, BY_TIME, lambda now: shop.records[0].update(updatedAt=product(2)["updatedAt"]))
+    assert "moved, but not past the latest time" in watched["1"].advice

@@ -1,5 +1,6 @@
 """`refetch add` must end with a source that lists every record, or say that it hasn't."""
 
+import tomllib
 from itertools import count
 
 import httpx
@@ -10,6 +11,7 @@ from refetch.config.settings import Settings
 from refetch.feeds.engines import open_feed
 from refetch.feeds.feed import SnapshotRows
 from refetch.probe.run import probe_source
+from refetch.probe.toml import toml_lines
 from refetch.upstream.client import Upstream
 from tests.probe.shop import URL, Shop, product, said
 
@@ -90,6 +92,7 @@ HABITS = {
     "a Link header": {"envelope": bare, "headers": lambda _, to: {"Link": f'<?{to}>; rel="next"'} if to else {}},
     "a count of the page": {"envelope": lambda records, *_: {"count": len(records), "rows": records}},
     "null for no records": {"envelope": lambda records, *_: {"data": records or None}},
+    "Keycloak": {"page": None, "offset": "first", "limit": "max", "envelope": bare},
     "HAL": {"first_page": 0, "limit": "size", "envelope": hal},
     "only a next link": {"page": "pg9", "limit": None, "envelope": unnamed},
     "no fixed order": {"shuffles": True, "sort": "ordering"},
@@ -228,7 +231,11 @@ async def test_a_huge_list_is_read_in_part_and_the_report_says_so():
 
 async def test_a_record_is_found_at_its_own_url_as_a_row_of_values():
     """As in Datasette."""
-    shop = Shop(_one=lambda path: httpx.Response(200, json={"rows": [list(product(int(path[10:])).values())]}))
+
+    def rows_at(path):
+        return [list(one.values()) for one in shop.records if path == f"/products/{one['id']}"]
+
+    shop = Shop(_one=lambda path: httpx.Response(200, json={"rows": rows_at(path)}))
     assert (await ready(shop))["refetch_url"] == "{url}/{id}"
 
 
@@ -275,6 +282,74 @@ async def test_records_that_a_default_filter_hides_are_asked_for_before_there_ar
 
     shop = Shop(record=lambda n: product(n) | {"state": "open"}, visible=visible)
     assert (await ready(shop))["params"] == {"state": "all"}
+
+
+@pytest.mark.parametrize("habits", [{}, {"page": None, "offset": "offset"}])
+@pytest.mark.parametrize("unread", [50, 60, 120])
+async def test_a_count_of_some_records_is_not_taken_for_the_total(habits, unread):
+    shop = Shop(120, envelope=lambda page, total, _: {"items": page, "unread_count": unread, "total": total}, **habits)
+    assert (await ready(shop))["fields"]["total"] == "total"
+
+
+@pytest.mark.parametrize("records", ["items", "stock"])
+async def test_a_lookup_table_beside_the_records_is_not_taken_for_them(records):
+    shop = Shop(envelope=lambda page, total, _: {"currencies": {"EUR": {"id": "EUR"}}, records: page, "total": total})
+    assert (await ready(shop))["fields"]["items"] == records
+
+
+@pytest.mark.parametrize(
+    ("envelope", "path"),
+    [
+        (lambda keyed: keyed, "*"),
+        (lambda keyed: {"stock": keyed}, "stock.*"),
+        (lambda keyed: {"order": list(keyed), "products": keyed}, "products.*"),
+        (lambda keyed: {"id": 7, "title": "Shop", "stock": keyed}, "@"),
+    ],
+)
+async def test_records_may_be_keyed_by_their_ids(envelope, path):
+    shop = answering(json=envelope({str(n): {"id": n, "tags": [{"id": 9}]} for n in range(3)}))
+    assert (await ready(shop))["fields"]["items"] == path
+
+
+async def test_the_id_is_not_another_tables_that_is_unique_by_chance():
+    shop = Shop(3, listed=lambda one: {"CategoryID": one["id"], "ProductID": one["id"]}, fetched_by=None)
+    assert (await ready(shop))["fields"]["id"] == "ProductID"
+
+
+async def test_a_server_that_answers_any_path_with_its_list_gets_no_refetch_url():
+    assert "refetch_url" not in await ready(answering(json={"data": [product(1)]}))
+
+
+async def test_one_record_under_a_limit_with_no_known_paging_is_not_called_ready():
+    _, report = await Shop(1, page="pg9", envelope=bare).add()
+    assert report.can_be_added and not report.ready and "may have more records" in said(report)
+
+
+@pytest.mark.parametrize("sign", [{"total_pages": 5}, {"isLastPage": False}, {"truncated": True}])
+async def test_a_page_that_says_it_is_not_the_whole_is_not_called_ready(sign):
+    shop = Shop(page="pg9", limit=None, default_size=7, envelope=lambda page, *_: {"items": page, **sign})
+    _, report = await shop.add()
+    assert not report.ready and "may have more records" in said(report)
+
+
+async def test_a_filter_or_sort_in_the_url_is_left_as_it_is():
+    def visible(query):
+        return [one for one in shop.records if query.get("state", "open") in ("all", one["state"])]
+
+    shop = Shop(record=lambda n: product(n) | {"state": "open"}, visible=visible, sort="sort")
+    assert "params" not in await ready(shop, url=f"{URL}?state=open&sort=name")
+
+
+async def test_the_report_names_the_list_inside_a_document():
+    _, report = await answering(json={"title": "Shop", "menu": [{"id": 1}, {"id": 2}]}).add()
+    assert "To follow each record at `menu`" in said(report)
+
+
+@pytest.mark.parametrize("text", ["[sources.main]\n", "[sources.main.params]\n"])
+def test_suggested_lines_are_toml_whatever_a_parameters_name(text):
+    params = {"$count": "true", "filter[since][path]": "changed", "page.size": "5"}
+    lines = toml_lines(text, "main", {f"params.{name}": value for name, value in params.items()})
+    assert tomllib.loads(text + "\n".join(lines)) == {"sources": {"main": {"params": params}}}
 
 
 def answering(**reply):

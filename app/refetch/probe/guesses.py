@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any
+from urllib.parse import urlsplit
 
 import httpx
 
@@ -23,7 +24,7 @@ _DATES = ("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y"
 _HOURS = (" %H:%M:%S", "T%H:%M:%S", " %H:%M:%S.%f", " %H:%M:%S %z", " %H:%M", " %I:%M:%S %p", " %I:%M %p", "")
 _COMPACT = "%Y%m%d%H%M%S"
 _MAX_DEPTH = 4
-_TOTAL = r"(total\w*|(?<!dis)(?<!ac)count|numfound|hits|total\.value)$"
+_TOTAL = r"(total\w*|(?<!dis)(?<!ac)count|num(found|results)|hits|total\.value)$"
 _NOT_A_TOTAL = r"page(s|count|total)|perpage|facet|aggregat|shard|time|amount|price|cache|limit"
 
 
@@ -47,6 +48,11 @@ def last_key(path: str) -> str:
 def is_named(path: str, pattern: str) -> bool:
     """The pattern is searched in the path in lower case, without `_`, `-` or quotes."""
     return re.search(pattern, re.sub(r'[_"-]', "", path.lower())) is not None
+
+
+def collection_name(url: str) -> str:
+    """The URL's last segment, spelt as `is_named` spells a path, and with no file extension."""
+    return re.sub(r"[\W_]|\.\w+$", "", urlsplit(url).path.rstrip("/").rpartition("/")[2].lower())
 
 
 def is_link(value: Any) -> bool:

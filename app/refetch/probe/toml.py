@@ -15,12 +15,12 @@ def toml_lines(text: str, source: str, corrections: Correction) -> list[str]:
     places: dict[str, list[str]] = {}
     for key, value in corrections.items():
         outer, _, inner = key.partition(".")
-        place = f"under [{table}]"
+        place, keys = f"under [{table}]", [outer, inner] if inner else [outer]
         if inner and re.search(rf"^\s*\[{re.escape(table)}\.{outer}\]", text, re.MULTILINE):
-            place, key = f"under [{table}.{outer}]", inner
+            place, keys = f"under [{table}.{outer}]", [inner]
         elif inner and own and re.search(rf"^\s*{outer}\s*=", own[1], re.MULTILINE):
-            place, key = f"within the braces of `{outer}`, {place}", inner
-        places.setdefault(place, []).append(f"{key} = {_value(value)}")
+            place, keys = f"within the braces of `{outer}`, {place}", [inner]
+        places.setdefault(place, []).append(f"{'.'.join(map(_key, keys))} = {_value(value)}")
     return [line for place, lines in places.items() for line in (f"# {place}", *lines)]
 
 

@@ -147,9 +147,11 @@ class _Watch:
         if (time := self._time(item, path)) is None:
             return f"It has no time at `{path}`. {_USE_A_LIST}."
         newest_before = max((self._time(one.item, path) or 0 for one in before.records.values()), default=0)
+        was = earlier.item if earlier else None
         if time > newest_before:
             return f"Its `{path}` moved, but the filter did not give it. Check `since_param` and `time_zone`."
-        was = earlier.item if earlier else None
+        if earlier and time != self._time(was, path):
+            return f"Its `{path}` moved, but not past the latest time of the other records. {_USE_A_LIST}."
         changed = (other for other, leaf in guesses.leaves(item) if leaf != getter(other)(was))
         moved = [other for other in changed if (self._time(item, other) or 0) > newest_before]
         instead = f"Its `{moved[0]}` did, so filter by that if every change moves it. " if moved else ""

@@ -33,7 +33,7 @@ async def find_id(sample: Sample[ListConfig], tune: bool) -> None:
     is_usable = any(as_name(value) for value in sample.values(written))
     if is_usable and config.refetch_url and _stable_id(records[0]) in (None, written):
         return
-    candidates = [written] if "fields.id" in sample.fixed else _candidates(records, written)
+    candidates = [written] if "fields.id" in sample.fixed else _candidates(records, written, config.endpoint)
     path, template = await _fetchable(sample, candidates) or (None, None)
     if path is None:
         stable = None if "fields.id" in sample.fixed else _stable_id(records[0])
@@ -69,7 +69,13 @@ def _rank(path: str) -> int:
     return next((rank for rank, name in enumerate(_ID_NAMES) if guesses.is_named(path, name)), len(_ID_NAMES))
 
 
-def _candidates(records: list[Any], written: str) -> list[str]:
+def _is_named_after(path: str, url: str) -> bool:
+    """As `product_id` is after `/products`. In a few records, a `category_id` can be unique too, by chance."""
+    singular = re.sub(r"(ies|es|s)$", "", guesses.collection_name(url))
+    return bool(singular) and guesses.is_named(path, rf"^{singular}(y|e|ie)?(id|uuid|key)$")
+
+
+def _candidates(records: list[Any], written: str, url: str) -> list[str]:
     """The paths that could be the id, the likeliest first."""
     first = records[0]
     leaves = (
@@ -77,7 +83,8 @@ def _candidates(records: list[Any], written: str) -> list[str]:
     )
     paths = [path for path, leaf in leaves.items() if not (isinstance(leaf, str) and guesses.is_written_time(leaf))]
     ends = [f"extract({path}, '{_LAST_SEGMENT}')" for path in own_url.self_links(first)]
-    unique = sorted((path for path in [*paths, *ends] if _tells_apart(records, path)), key=_rank)
+    unique = [path for path in [*paths, *ends] if _tells_apart(records, path)]
+    unique.sort(key=lambda path: (_rank(path), not _is_named_after(path, url)))
     known = [path for path in (_stable_id(first), written) if path and None not in _names(records, path)]
     return list(dict.fromkeys([*known, *unique]))
 

@@ -16,6 +16,7 @@ from refetch.upstream.errors import FeedError, ThrottledError
 
 _SELF_LINK = r"^(@id|url|uri|href|link|resourceuri)$|\bself(link|\.href)?$|\b(detail|api)url$"
 _NOT_CONTENT = r"^(meta|links?|href|url|self|permissions)\b"
+_NO_SUCH_ID = "no-such-id"
 _FIELDS_NAMED = 8
 _TYPES_COMPARED = 5
 
@@ -32,7 +33,10 @@ async def find_template(sample: Sample[SourceConfig], id_path: str) -> str | Non
     """A `refetch_url` that gives the sample's first and last records, with this path as their id."""
     first, last = sample.records[0], sample.records[-1]
     for template in dict.fromkeys(_templates(sample, first, id_path)):
-        if await _fetch(sample, template, first, id_path) and await _fetch(sample, template, last, id_path):
+        if not (await _fetch(sample, template, first, id_path) and await _fetch(sample, template, last, id_path)):
+            continue
+        # Some servers answer any path with the list, and a list of one looks like that record.
+        if not await _fetch(sample, template.replace("{id}", _NO_SUCH_ID), first, id_path):
             return template
     return None
 

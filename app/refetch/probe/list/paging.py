@@ -204,13 +204,22 @@ def _judge_lone_page(sample: Sample[ListConfig], trial: _Trial) -> None:
         sample.warn("The upstream gives all its records at once, and has no known paging.", {"paging": "none"})
     elif sample.pages.total(trial.first) is not None or sample.pages.has_more(trial.first) is not None:
         sample.notes.append("No paging was found. If the collection outgrows its one page, the source fails.")
-    elif is_limited or count in _USUAL_DEFAULT_SIZES:
+    elif config.limit_param or count in _USUAL_DEFAULT_SIZES or _looks_cut_short(sample.replies[0]):
         sample.doubt(
             "No paging was found, and the upstream gives no total, so it may have more records than its one page. "
             "Look in its docs, and set `paging` if it has any."
         )
     else:
         sample.notes.append("The upstream obeys none of the usual ways of paging, so its one reply is taken as whole.")
+
+
+def _looks_cut_short(page: Reply) -> bool:
+    return any(
+        (leaf is True and guesses.is_named(path, r"truncated$"))
+        or (leaf is False and guesses.is_named(path, r"\b(is)?last(page)?$"))
+        or (type(leaf) is int and leaf > 1 and guesses.is_named(path, r"(pages|pagecount|lastpage)$"))
+        for path, leaf in guesses.leaves(page.json)
+    )
 
 
 def _end_marker(page: Reply) -> str | None:

@@ -3,10 +3,12 @@
 import math
 
 from refetch.config.list import ListConfig
+from refetch.probe import guesses
 from refetch.probe.listing import Listing, read_list
 from refetch.probe.sample import Sample
 
 _CAPPED = "If the API caps its results, split the list between sources with `params`."
+_NOT_A_LIST = "For a collection, give the URL that lists it."
 
 
 async def prove_listing(sample: Sample[ListConfig], most_requests: int) -> None:
@@ -74,7 +76,9 @@ def _cost(listing: Listing) -> float:
 def _describe(sample: Sample[ListConfig], listing: Listing) -> None:
     config, cost = sample.config, sample.listing_requests or 1
     if listing.is_document:
-        sample.notes.append("The reply is followed as one document. For a collection, give the URL that lists it.")
+        path = guesses.path_of("items", listing.items) if config.fields.items == "@" else None
+        advice = f"To follow each record at `{path}` instead, set `fields.items` to that." if path else _NOT_A_LIST
+        sample.notes.append(f"The reply is followed as one document. {advice}")
     elif not listing.is_whole:
         of_total = f" of {listing.total:,}" if listing.total else ""
         sample.unproven.append(

@@ -1,9 +1,7 @@
 """Finding the records in a reply, which may hold other lists too, or be one document."""
 
-import re
 from collections.abc import Callable
 from typing import Any
-from urllib.parse import urlsplit
 
 from refetch.config.list import ListConfig
 from refetch.core.paths import getter
@@ -67,10 +65,10 @@ async def _best_path(sample: Sample[ListConfig], reply: Reply) -> str | None:
     if type(written) is dict and not guesses.names_a_next_page(reply):
         return config.fields.items
     lists = _lists_in(page, config.reads_xml)
-    named_by_url = re.sub(r"[\W_]|\.\w+$", "", urlsplit(config.endpoint).path.rstrip("/").rpartition("/")[2].lower())
+    named_by_url = guesses.collection_name(config.endpoint)
 
     def has_usual_name(path: str) -> bool:
-        return guesses.is_named(path, rf"{_RECORDS}|\b{named_by_url or 'data'}$")
+        return guesses.is_named(path.removesuffix(".*"), rf"{_RECORDS}|\b{named_by_url or 'data'}$")
 
     def rank(path: str) -> tuple[object, ...]:
         is_beside = guesses.is_named(path, _BESIDE_RECORDS) and not guesses.is_named(path, rf"^{named_by_url}$")
@@ -96,10 +94,13 @@ async def _best_path(sample: Sample[ListConfig], reply: Reply) -> str | None:
 def _is_envelope(reply: Reply, lists: list[str], has_usual_name: bool) -> bool:
     """A document with a list in it, such as an order with its `items`, has an id or other content of its own."""
     beside = {path: leaf for path, leaf in guesses.leaves(reply.json) if not isinstance(leaf, list)}
-    if guesses.names_a_next_page(reply) or lists[0].endswith("*"):
+    if guesses.names_a_next_page(reply):
         return True
     if beside.keys() & {"id", "data.id"}:
         return False
+    if lists[0].endswith("*"):  # the fields of keyed records would be taken for content beside the list
+        outside = (path for path in beside if not path.startswith(lists[0].removesuffix("*")))
+        beside = {path: beside[path] for path in outside}
     has_paging = any(guesses.is_named(path, _PAGING) and not isinstance(leaf, str) for path, leaf in beside.items())
     has_no_content = len(lists) == 1 and all(guesses.is_named(path, _ENVELOPE) for path in beside)
     return has_usual_name or has_paging or has_no_content
@@ -119,13 +120,16 @@ def _missing_list(reply: Reply, has_usual_name: Callable[[str], bool]) -> str | 
 
 
 def _lists_in(page: Any, is_xml: bool) -> dict[str, list[Any]]:
+    """By path. An object whose keys are its records' ids counts as a list, and the lists inside those don't."""
     lists = {path: leaf for path, leaf in guesses.leaves(page) if isinstance(leaf, list)}
     for key, value in [("", page), *page.items()] if isinstance(page, dict) and not is_xml else ():
         is_keyed_by_id = isinstance(value, dict) and all(
             isinstance(record, dict) and id in map(str, record.values()) for id, record in value.items()
         )
-        if value and is_keyed_by_id and (path := f"{guesses.as_step(key)}.*" if key else "*"):
-            return {path: list(value.values())}
+        if value and is_keyed_by_id:
+            prefix = f"{guesses.as_step(key)}." if key else ""
+            lists = {path: found for path, found in lists.items() if not path.startswith(prefix)}
+            lists[f"{prefix}*"] = list(value.values())
     return lists
 
 

@@ -2,9 +2,11 @@
 
 from refetch.config.list import ListConfig
 from refetch.probe import frameworks, guesses
-from refetch.probe.list.asking import records_in, try_params
+from refetch.probe.list.asking import first_page, identities, records_in, try_params
 from refetch.probe.sample import Correction, Sample, as_correction
 from refetch.upstream.reply import Reply
+
+_MOST_TRIED = 4
 
 
 async def find_total(sample: Sample[ListConfig], first_pages: list[Reply], tune: bool) -> None:
@@ -24,6 +26,32 @@ async def find_total(sample: Sample[ListConfig], first_pages: list[Reply], tune:
             asked = guesses.totals_in(reply, seen)
             totals = {place: n for place, n in asked.items() if place not in guesses.totals_in(sample.replies[0], 0)}
             params = as_correction(extra)
-    if totals:
-        setting, place = min(totals, key=totals.__getitem__)  # a larger one counts records that a filter leaves out
-        sample.warn(f"The number of records is in `{place}`.", {**params, setting: place})
+    # The least comes first, since a larger one counts records that a filter leaves out.
+    ranked = sorted(totals, key=lambda one: (totals[one], not guesses.is_named(one[1], r"total|\bcount$")))
+    for setting, place in ranked[:_MOST_TRIED]:
+        if not await _has_records_beyond(sample, (setting, place), totals[setting, place]):
+            sample.warn(f"The number of records is in `{place}`.", {**params, setting: place})
+            return
+
+
+async def _has_records_beyond(sample: Sample[ListConfig], place: tuple[str, str], total: int) -> bool:
+    """Numbered pages end at the total. So a count of only some records, such as the unread, would hide the rest."""
+    config = sample.config
+    if not config.numbered or not (length := len(records_in(sample, await first_page(sample)))):
+        return False
+    by_page = config.paging == "page"
+    skipped = total - total % length if by_page else total
+
+    async def page_after(records: int) -> Reply | None:
+        number = config.first_page + records // length if by_page else records
+        return await try_params(sample, {config.paginator.param: number})
+
+    if (reply := await page_after(skipped)) is None:
+        return False
+    found = records_in(sample, reply)
+    total = max(total, guesses.totals_in(reply, 0).get(place, 0))  # records may have been added since
+    if skipped + len(found) <= total:
+        return False
+    # Some servers answer a number past the end with their last page, or their first.
+    earlier = [records_in(sample, await page_after(start)) for start in {0, max(0, skipped - length)}]
+    return all(identities(sample, found) != identities(sample, records) for records in earlier)
