@@ -138,6 +138,12 @@ async def test_one_page_that_says_there_are_more_is_named(lite):
     assert "more than one page" in await error_of(shelf, paging="none")
 
 
+async def test_a_list_that_outgrows_its_one_page_fails(lite):
+    shelf = await Shelf(lite, "none").put("a", "b").follow(limit_param="limit")
+    await shelf.put("c", "d").poll()
+    assert "one page is full" in (await lite.source())["last_error"]
+
+
 async def test_an_order_that_hides_records_fails_the_source(lite):
     def by_depth(ids, start):
         return list("abcdef" if start == 0 else "decfab")

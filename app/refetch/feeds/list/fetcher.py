@@ -184,8 +184,12 @@ class PageFetcher:
 
     async def _confirm_only_page(self, page: Page, more: bool | None) -> None:
         """Raises if the reply shows that the settings have missed its way of paging."""
-        reply, total = page.reply, page.copy.total
-        if more is None or self._config.paging == "none":
+        config, reply, total = self._config, page.reply, page.copy.total
+        if config.paging == "none" and config.limit_param and total is None and len(page.items) == config.page_size:
+            raise FeedError(
+                "the list's one page is full, so records may be left out. Set `paging`, or raise `page_size`"
+            )
+        if more is None or config.paging == "none":
             if self._pages.says_more(reply) or (total is not None and total > len(page.items)):
                 raise self._pages.no_cursor(reply, "the reply shows that the list has more than one page")
             await self._pages.confirm_end(self._query, reply, self._lane)
