@@ -15,7 +15,8 @@ class Quirks(Stored):
     filter_step: int = 1  # the filter rounds `since` to a multiple of this
     longest_page: int = 0  # the upstream may serve less than `page_size`. A page that is shorter still is the last
     hides_records: bool = False  # a short or empty page has had records behind it, as access rules can cause
-    uncapped_page_size: int = 0  # a second page had records at this `page_size`, so no cap on results is that low
+    # The `page_size` at which a second page has had records. That proves that a query's results don't stop at one page.
+    uncapped_page_size: int = 0
     shuffles_ties: bool = False  # records that share a time have come in changing order
 
 

@@ -43,7 +43,9 @@ class Scan(Stored):
     began: Moment | None = None  # when the oldest of its replies was made. It shows every change from before then
     ended_at: float | None = None  # an overlap scan that has ended may still have to wait for a scan of the news
     requests: int = 0  # so far. The overlap's budget and the pause between baselines go by this cost
-    paged: bool = False  # it turned a page, or met an older page or a future time. So an edit may have got behind it
+    # An edit may have been missed, so a scan of the news must follow. It is set on turning a page, on a cached reply
+    # that is older than the one before, and on going on from a record that is dated in the future.
+    paged: bool = False
 
     reading: int = 1  # of the present query
     until: int | None = None  # by time: the next query's start, which is where this one's first reading stopped
