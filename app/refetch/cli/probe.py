@@ -109,7 +109,7 @@ def show_sample(report: "Report") -> None:
     if changes := report.changes:
         say()
         corrected = ", with the settings below" if report.corrections else ""
-        say((f"It would announce {count(len(changes), 'resource')}{corrected}", "bold"))
+        say((f"It would announce {count(len(changes), 'resource')}{corrected}", "bold"), ", by type and id")
         for change in changes[:_CHANGES_SHOWN]:
             key, deleted = f"  key {change.key}" if change.key else "", "  deleted" if change.deleted else ""
             say(f"{change.type} {change.id}", (key, "dim"), (deleted, "red"), indent=2)
