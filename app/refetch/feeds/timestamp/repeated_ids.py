@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from refetch.core.source.changes import TOMBSTONE, Record, Version
 
-_MOST_REMEMBERED = 100_000
+_MOST_REMEMBERED = 10_000  # first copies of one scan, which take about 3 MB
 
 
 @dataclass
