@@ -19,7 +19,8 @@ async def read_ahead(
 ) -> AsyncGenerator[tuple[list[Step], End | None]]:
     """Reads up to `most` steps ahead, and yields them in batches. The last batch comes with an `End`.
 
-    After a step with `list_writes`, reading waits until the caller has stored it. It stops early once `until` returns.
+    After a step that `awaits_commit`, reading waits until the caller has stored it.
+    It stops early once `until` returns.
     """
     queue = asyncio.Queue[Step | End](most)
 
@@ -27,7 +28,7 @@ async def read_ahead(
         try:
             async for step in steps:
                 await queue.put(step)
-                if step.list_writes is not None:
+                if step.awaits_commit:
                     await queue.join()
         except Exception as error:
             await queue.put(End(error))  # queued after the steps already read, so that those are still stored

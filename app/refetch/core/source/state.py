@@ -52,7 +52,8 @@ class Step(NamedTuple):
     cursor_expired: bool = False
     caught_up: bool = False  # The feed has been read to its end, so changes need not be held back any longer.
     fresh_as_of: float | None = None  # Every change that the feed showed at this time has been read.
-    list_writes: ListWrites | None = None  # A list feed reads these back, so it waits until they are committed.
+    list_writes: ListWrites | None = None
+    awaits_commit: bool = False  # The feed reads back what it has written, so it goes on only once this is committed.
 
 
 @dataclass(slots=True)

@@ -158,6 +158,8 @@ class ListFeed(Feed):
         if await self._store.page(listing.pages) is not None:  # the list has fewer pages than it had
             position.ids_moved = True
             yield self._step(writes=ListWrites(page_count=listing.pages))
+        if not position.counted:
+            yield self._step()._replace(awaits_commit=True)
 
         if listing.shows_disorder:
             position.count_disorder(listing, now)
@@ -188,7 +190,9 @@ class ListFeed(Feed):
         elif after.started and after.unnamed != position.unnamed:
             gap = "unreadable_record"
         self._position = after
-        yield self._step()._replace(gap=gap, caught_up=True, fresh_as_of=fresh_as_of)
+        yield self._step()._replace(
+            gap=gap, caught_up=True, fresh_as_of=fresh_as_of, awaits_commit=not position.counted
+        )
 
     def _evidence(self, listing: Listing) -> Evidence | None:
         config, has_pages = self._config, listing.pages > 1
@@ -200,7 +204,7 @@ class ListFeed(Feed):
     def _drop_listing(self) -> Step:
         """What its pages have announced stands. It proves nothing, and nothing counts as missing from it."""
         self._position.listing = None
-        return self._step()._replace(caught_up=True)
+        return self._step()._replace(caught_up=True, awaits_commit=True)
 
     def _step_of(self, comparison: PageComparison, listing: Listing, page: StoredPage | None) -> Step:
         listing.resources += comparison.placed
@@ -210,9 +214,12 @@ class ListFeed(Feed):
         return self._step(comparison.records, writes)
 
     def _step(self, records: Sequence[Record] = (), writes: ListWrites | None = None) -> Step:
+        writes = None if writes is None or writes.is_empty else writes
         return Step(
             self._position.model_dump(mode="json"),
             records,
             silent=not self._position.started,
-            list_writes=None if writes is None or writes.is_empty else writes,
+            list_writes=writes,
+            # The first listing announces nothing and is read again, so its pages need not see each other's writes.
+            awaits_commit=writes is not None and self._position.counted > 0,
         )
