@@ -57,6 +57,7 @@ async def test_one_probe_finds_the_settings_for_a_real_kinto(terminal):
     assert [path.name for path in terminal.folder.iterdir()] == ["refetch.toml"]
 
 
+@pytest.mark.slow
 async def test_pasting_the_suggestions_connects_an_unfamiliar_api(terminal, serve):
     first, second = await follow_advice(terminal, source("timestamp", await serve(unfamiliar("url"))))
     assert first["settings"] == UNFAMILIAR | {"paging": "url", "fields.next_url": 'links."next-page"'}
@@ -92,6 +93,7 @@ async def test_a_feed_that_starts_at_the_present_is_waited_for(terminal, serve):
     assert "product p1  key 006291" in (await terminal.run("probe", "feed")).out
 
 
+@pytest.mark.slow
 async def test_an_ignored_filter_and_an_unreadable_time_are_errors(terminal, serve):
     rows = [{"id": "a", "updatedAt": "2026-01-01T00:00:00Z", "seen": "last Tuesday"}]
     url = await serve(answering(lambda _: JSONResponse({"data": rows})))
@@ -101,6 +103,7 @@ async def test_an_ignored_filter_and_an_unreadable_time_are_errors(terminal, ser
     assert "'last Tuesday' is unreadable" in (await terminal.run("probe", "feed", status=1)).out
 
 
+@pytest.mark.slow
 async def test_records_are_shown_as_text_and_without_secrets(terminal, serve):
     listing = Listing(token=TOKEN)
     listing.put("old", "2020-01-01T00:00:00Z")

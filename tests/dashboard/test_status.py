@@ -12,6 +12,8 @@ pytestmark = pytest.mark.asyncio(loop_scope="module")
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
 
+pytestmark = pytest.mark.slow
+
 
 async def tab_to(page, target):
     for _ in range(30):
@@ -59,7 +61,6 @@ async def test_the_read_key_sees_attempts_and_is_offered_no_action(site):
     await expect(site.page.locator(".row button")).to_have_text(["sub"])
 
 
-@pytest.mark.slow
 async def test_the_worst_come_first_and_the_rest_can_be_opened(site):
     rig, page = await site.rig.start(), site.page
     for number in range(22):
@@ -170,7 +171,6 @@ async def test_a_subscriber_that_lags_without_failing_is_not_called_fresh(site):
     await expect(site.row("sub")).to_contain_text("The test is queued")
 
 
-@pytest.mark.slow
 async def test_each_button_reaches_the_relay(site):
     rig, page = await site.rig.start(), site.page
     await rig.subscribe()
@@ -307,7 +307,6 @@ async def test_long_text_causes_no_sideways_scroll_on_a_phone_in_the_dark(site):
     await expect(site.page.locator("body")).to_have_css("background-color", "rgb(15, 19, 26)")
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("strips", [False, True], ids=["kept", "stripped"])
 async def test_both_pages_work_under_a_prefix_with_or_without_its_slash(site, strips):
     site.prefix, site.strips_prefix = "/tools/relay", strips
@@ -324,7 +323,6 @@ async def test_both_pages_work_under_a_prefix_with_or_without_its_slash(site, st
     assert site.page.url == f"{site.origin}/tools/relay/"
 
 
-@pytest.mark.slow
 async def test_a_stream_shows_its_readers_and_offers_only_what_it_can_do(site):
     rig = await site.rig.start()
     await rig.subscribe(target="stream", url=None)

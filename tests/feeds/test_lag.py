@@ -46,6 +46,7 @@ def put_replica_in_front(catalog, lag):
 
 @pytest.mark.parametrize("settings", [{}, DECLARED | {"page_size": 4}, {"page_size": 4}], ids=str)
 @pytest.mark.parametrize("front", ["cache", "hidden cache", "replica"])
+@pytest.mark.slow
 async def test_a_baseline_each_second_deletes_no_new_record(lite, front, settings):
     catalog = Catalog(lite)
     catalog.put(*names(6, "old"), age=1000, step=1)

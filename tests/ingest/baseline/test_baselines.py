@@ -202,6 +202,7 @@ async def assert_failed_cleanly(rig, generation, cause):
 
 
 @pytest.mark.parametrize("cause", WRONG_FILES)
+@pytest.mark.slow
 async def test_a_wrong_file_leaves_the_old_generation_and_no_staging_and_is_tried_again(rig, cause, monkeypatch):
     monkeypatch.setattr(staging, "CHUNK_BYTES", 1)
     generation = await started(rig)
