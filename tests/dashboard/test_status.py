@@ -8,11 +8,9 @@ from tests.dashboard.site import PHONE, failing_subscription
 from tests.support.reader import Reader
 from tests.support.rig import API_KEY, LISTING, NEKTIR, NO_BASELINE, READ_KEY
 
-pytestmark = pytest.mark.asyncio(loop_scope="module")
+pytestmark = [pytest.mark.asyncio(loop_scope="module"), pytest.mark.slow]
 
 MARKUP = "<script>alert(1)</script><img src=x onerror=alert(2)>"
-
-pytestmark = pytest.mark.slow
 
 
 async def tab_to(page, target):
