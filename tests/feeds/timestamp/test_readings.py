@@ -5,6 +5,7 @@ from itertools import count
 from random import Random
 
 import httpx
+import pytest
 
 from tests.support.catalog import Catalog, is_listing, names, since_of
 from tests.support.rig import seconds
@@ -102,6 +103,30 @@ async def test_a_long_query_whose_ties_are_shuffled_under_steady_edits_is_a_resy
     catalog._page, catalog.before = shuffled, edit_a_record_now_and_then
     told = await catalog.run_until_fresh()
     assert "incomplete_read" in told
+
+
+def served_by_inclusive_cursor(catalog):
+    """Oldest first. A cursor names the last record of a page, and the next page starts with that record."""
+
+    def page(request):
+        query = request.url.params
+        time, _, name = query.get("cursor", "0").partition("/")
+        rows = [row for row in catalog._index if row[0] >= since_of(request) and row[:2] >= (float(time), name)]
+        served, rest = rows[: int(query["limit"])], rows[int(query["limit"]) :]
+        cursor = f"{served[-1][0]}/{served[-1][1]}" if rest else None
+        return httpx.Response(200, json={"data": [row[2] for row in served], "nextCursor": cursor})
+
+    catalog._page = page
+
+
+@pytest.mark.parametrize(("settings", "step"), [({"stable_cursors": True}, 0), (DECLARED, 0.1)])
+async def test_an_inclusive_cursor_causes_no_resync_if_it_is_stable_or_the_order_is_declared(lite, settings, step):
+    catalog = Catalog(lite, latency=0.01)
+    served_by_inclusive_cursor(catalog)
+    await catalog.follow(page_size=10, **settings)
+    catalog.put(*(ids := names(25)), step=step)
+    assert await catalog.run_until_fresh(after=5) == ids
+    assert (await lite.source())["notes"] == []
 
 
 async def test_a_filter_that_is_hours_too_loose_is_paged_through_once(lite):
