@@ -6,6 +6,7 @@ from typing import Any
 from pydantic import BaseModel, Field
 
 from refetch.api.access import Caller
+from refetch.api.known_names import KnownNames
 from refetch.api.pending import count_pending, estimate_pending, with_effective_positions
 from refetch.api.schemas import Measure, Time
 from refetch.core.message.messages import whole_lists
@@ -68,6 +69,9 @@ class SubscriptionView(SubscriptionRow):
     whole_lists: dict[str, list[str]] | None = Field(
         description="By source, the lists of which the filter hides no change. Null if it hides nothing."
     )
+    known: dict[str, KnownNames] | None = Field(
+        description="By followed source, the names that its messages can have. Null in lists and in the status."
+    )
     max_batch: int = _as_in_spec("max_batch")
     coalesce_seconds: float = _as_in_spec("coalesce_seconds")
     max_per_second: float | None = _as_in_spec("max_per_second")
@@ -122,6 +126,7 @@ def _view(
         created_at=subscription.created_at,
         follows=[source.name for source in followed],
         whole_lists={source.name: whole_lists(source, filter) for source in followed} if any(filter) else None,
+        known=None,
         state=state,
         trouble=subscription_trouble(state, coverage),
         catching_up=is_catching_up(state, coverage),

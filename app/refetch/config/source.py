@@ -149,7 +149,8 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
         url = f"{without_query(self.url)}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
         templates = {type: text.replace("{url}", url) for type, text in self.refetch_url.items()}
         shown = {"refetch_url": templates, "refetch_batch": self.refetch_batch, "lists": self.lists}
-        return shown | {"resource_types": self.resource_types}
+        types_are_fixed = not (self.fields.type or self.webhook.type)
+        return shown | {"resource_types": self.resource_types, "types_are_fixed": types_are_fixed}
 
     @property
     def resource_types(self) -> list[str] | None:

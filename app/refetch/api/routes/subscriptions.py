@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query, Response
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
 
 from refetch.api.access import ADMIN, OWNER, READER, READER_OR_OWNER, Caller, TheRelay
+from refetch.api.known_names import known_names
 from refetch.api.schemas import Cursor, Limit, Page, SubscriptionId, Time, cut
 from refetch.api.subscription_views import SubscriptionView, subscription_views, url_mask_for
 from refetch.core.fields import Model, Name
@@ -128,7 +129,9 @@ async def get_subscription(
 ) -> SubscriptionView:
     known = await sources.get_all(relay.database)
     stored = await subscriptions.get(relay.database, id)
-    return (await subscription_views(relay, caller, [stored], known, exact=True))[0]
+    [view] = await subscription_views(relay, caller, [stored], known, exact=True)
+    view.known = await known_names(relay.database, [known[name] for name in view.follows])
+    return view
 
 
 @router.patch("/{id}")

@@ -42,6 +42,7 @@ class Streams:
         # Look-ups that have not begun yet, which newly arrived readers can share.
         self._waiting: dict[str, asyncio.Task[Ticket]] = {}
         self._closing = False
+        self._naming = {name: _naming(source) for name, source in source_cache.sources.items()}
         self.edited = asyncio.Event()
         database.on("subscriptions", self.edited.set)
         source_cache.listeners.append(self._wake)
@@ -106,8 +107,18 @@ class Streams:
             self._apply_edit(id, None)
 
     def _wake(self) -> None:
+        for name, source in self._source_cache.changed.items():
+            if self._naming.setdefault(name, naming := _naming(source)) != naming:
+                self._naming[name] = naming
+                self._end_streams_of(name)
         for _, broadcaster in self._broadcasters.values():
             broadcaster.wake()
+
+    def _end_streams_of(self, source: str) -> None:
+        """Readers learn a source's types and lists from their subscription, which they read on connecting."""
+        for id, (stored, _) in list(self._broadcasters.items()):
+            if not id.startswith(_UNSTORED) and stored.subscription.spec.follows(source):
+                self._apply_edit(id, None)
 
     def _apply_edit(self, id: str, stored: StoredSubscription | None) -> None:
         """Ends the stream if its settings, mode or token have changed. A new fence alone may only mean a new owner."""
@@ -155,6 +166,10 @@ class Streams:
         if gap.reason is not None and gap.at >= now - seconds:
             return repeats.after_resync(gap.seq, gap.reason, gap.at, seconds, now)
         return Repeat(min(source.head, await outbox.position_at(self._database, source, now - seconds)))
+
+
+def _naming(source: Source) -> object:
+    return [source.presentation.get(setting) for setting in ("resource_types", "types_are_fixed", "lists")]
 
 
 def _stream_settings(stored: StoredSubscription) -> object:

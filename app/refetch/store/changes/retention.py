@@ -7,6 +7,7 @@ from sqlalchemy import BigInteger, ColumnElement, Table, and_, cast, delete, fun
 
 from refetch.config.file import Retention
 from refetch.core.errors import NotFoundError
+from refetch.store.changes import resources
 from refetch.store.db import tables
 from refetch.store.db.database import Database
 from refetch.store.db.tables import attempts, outbox, progress, seen, webhook_ids
@@ -54,9 +55,10 @@ async def _prune_outbox(database: Database, name: str, before: float) -> None:
     while old := [row for row in await database.read(oldest.limit(BATCH)) if row.changed_at < before]:
         async with sources.edit(database, name) as (connection, source):
             gone = delete(outbox).where(outbox.c.source == name, outbox.c.seq <= old[-1].seq)
-            removed = (await connection.execute(gone.returning(outbox.c.seq, outbox.c.changed_at))).all()
+            removed = (await connection.execute(gone.returning(*outbox.c["seq", "changed_at", "type"]))).all()
             if removed:  # they may all have changed again since they were read
-                source.pruned.seq, source.pruned.at = max(map(tuple, removed))
+                source.pruned.seq, source.pruned.at = max((row.seq, row.changed_at) for row in removed)
+                resources.remember_pruned_types(source, (row.type for row in removed))
         if len(old) < BATCH:
             return
 

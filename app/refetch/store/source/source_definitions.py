@@ -27,7 +27,7 @@ async def define(database: Database, configs: Collection[SourceConfig]) -> None:
     importing = set((await database.read(select(baselines.c.source).where(baselines.c.state == "staging"))).scalars())
     for config in configs:
         source = stored[config.name]
-        same = (source.identity, source.presentation) == (config.identity, config.presentation)
+        same = source.identity == config.identity and config.presentation.items() <= source.presentation.items()
         leftovers = not config.has_baselines and (source.baseline.error is not None or source.name in importing)
         if leftovers or not (same and source.configured and source.fresh.interval):
             await _redefine(database, config)
@@ -41,7 +41,7 @@ def _first_row(config: SourceConfig) -> dict[str, Any]:
 
 async def _redefine(database: Database, config: SourceConfig) -> None:
     async with sources.edit(database, config.name) as (connection, source):
-        source.configured, source.presentation = True, config.presentation
+        source.configured, source.presentation = True, {**source.presentation, **config.presentation}
         source.fresh.interval = source.fresh.interval or config.poll_seconds
         if source.identity != config.identity:
             source.identity = config.identity
