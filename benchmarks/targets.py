@@ -280,6 +280,11 @@ FIGURES |= {
     "hit_ttl": Figure("A hit in `cachetools.TTLCache`", "ns"),
     "hit_sync": Figure("A hit in the client's `Cache`", "ns", *_HIT),
     "hit_async": Figure("A hit in the client's `AsyncCache`", "ns", *_HIT),
+    "hit_lru_get": Figure("A hit in `lru-cache`, by `get`, which is not awaited", "ns"),
+    "hit_lru_fetch": Figure("The same by `await fetch`, which would load on a miss", "ns"),
+    "hit_js": Figure(
+        "A hit in the TypeScript client", "ns", "≤", lambda median: 3 * median("hit_lru_fetch"), "3 times the row above"
+    ),
 }
 
 # What `--against` compares. Less is better in each.

@@ -33,3 +33,15 @@ install_project() {
     # Written last, so that an interrupted install is repeated.
     printf '%s\n' "$wanted" >"$stamp"
 }
+
+# install_client_js: installs the TypeScript client's tools, at the locked versions. Without Node.js 20 it does nothing.
+install_client_js() {
+    command -v npm >/dev/null && node -e 'process.exit(parseInt(process.versions.node) < 20 ? 1 : 0)' 2>/dev/null || return 0
+    stamp=$root/client-js/node_modules/.installed
+    wanted=$(cksum <"$root/client-js/package-lock.json")
+    [ "$(cat "$stamp" 2>/dev/null)" = "$wanted" ] && return
+    printf 'Installing dependencies into %s\n' "$root/client-js/node_modules" >&2
+    (cd "$root/client-js" && npm ci --include=dev --ignore-scripts --no-audit --no-fund --loglevel=error >&2) ||
+        fail "npm could not install the dependencies, for the reason above. Once that is fixed, run $0 again."
+    printf '%s\n' "$wanted" >"$stamp"
+}

@@ -45,6 +45,11 @@ def find_pouchdb():
     return _find("pouchdb-server", TOOLS / "pouchdb/node_modules/.bin")
 
 
+def find_typescript():
+    """The compiler of the TypeScript client, which scripts/test installs if Node.js is new enough."""
+    return _find("node") and shutil.which("tsc", path=TOOLS.parent / "client-js/node_modules/.bin")
+
+
 def find_varnish():
     return _find("varnishd", "/usr/sbin")
 
@@ -72,6 +77,7 @@ PROGRAMS = {
     "django": (partial(shutil.which, "django-admin", path=TOOLS / "django/bin"), "scripts/install-servers"),
     "pouchdb": (find_pouchdb, "scripts/install-servers"),
     "next": (partial(_find, "next", TOOLS / "next/node_modules/.bin"), "scripts/install-servers"),
+    "node": (find_typescript, "install Node.js 20 or later and npm, and run scripts/test again"),
     "strapi": (partial(shutil.which, "strapi", path=TOOLS / "strapi/node_modules/.bin"), "scripts/install-servers"),
     "wagtail": (partial(shutil.which, "wagtail", path=TOOLS / "wagtail/bin"), "scripts/install-servers"),
     "etcd": (partial(_find, "etcd"), "apt-get install etcd-server"),
