@@ -2,7 +2,8 @@
 //
 // Each figure is the median of 301 rounds of 1,000 hits among 10,000 entries, and the caches take their rounds in turns.
 // The client is the real `Cache`, reading a stream on loopback. Its entries are older than `maxStaleness`, so each is
-// served on the relay's word. lru-cache has a TTL. Its `fetch` does the same job as the client's `get`: both are awaited,
+// served on the relay's word, which the client looks up again only when the last has run out.
+// lru-cache has a TTL. Its `fetch` does the same job as the client's `get`: both are awaited,
 // and both would load on a miss. Its `get` does neither.
 
 import { once } from "node:events";

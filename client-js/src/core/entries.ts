@@ -1,11 +1,13 @@
 /** The stored values, found by key or by label. When there are too many, the least recently used one goes. */
 
-import { labelsOf, type OldestRead, type Reads } from "./freshness.js";
+import { labelsOf, type Reads } from "./freshness.js";
 
 /** Three strings, which are looked up in turn so that a hit need not join them. */
 export type Key = readonly [string, string, string];
 
 export class Entry {
+  /** It is known to be usable before this time. After it, the relay may have vouched for it again. */
+  usableUntil = -Infinity;
   readonly labels: readonly string[];
   /** What every hit returns, made once. */
   readonly promise: Promise<unknown>;
@@ -18,7 +20,6 @@ export class Entry {
     readonly reads: Reads,
     /** It is not served from this time on, whatever the relay says. */
     readonly expires: number,
-    public oldestReads: readonly OldestRead[],
   ) {
     this.labels = [...labelsOf(reads.keys())];
     this.promise = Promise.resolve(value);

@@ -45,7 +45,7 @@ export class Store {
       coverageChanged: () => {
         for (const entry of this.#entries.all()) {
           if (freshness.objection(entry.reads.keys())) this.#entries.remove(entry);
-          else entry.oldestReads = freshness.oldestReads(entry.reads);
+          else entry.usableUntil = -Infinity;
         }
       },
     };
@@ -160,7 +160,7 @@ export class Store {
     // Of two loads of one key, the first to finish is stored.
     const rival = this.#entries.get(...key);
     if (rival && this.#isUsable(rival)) return false;
-    this.#entries.add(new Entry(key, value, new Map(load.reads), load.expires, freshness.oldestReads(load.reads)));
+    this.#entries.add(new Entry(key, value, new Map(load.reads), load.expires));
     return true;
   }
 
@@ -195,7 +195,10 @@ export class Store {
 
   #isUsable(entry: Entry): boolean {
     const now = this.#now();
-    return now < entry.expires && now < this.#freshness.freshUntil(entry.oldestReads);
+    if (now < entry.usableUntil) return true;
+    const freshness = this.#freshness;
+    entry.usableUntil = Math.min(entry.expires, freshness.freshUntil(freshness.oldestReads(entry.reads)));
+    return now < entry.usableUntil;
   }
 
   #isJoinable(load: Load): boolean {
