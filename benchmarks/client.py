@@ -177,7 +177,7 @@ async def hits(bench):
         await async_cache.get("shop", "product", id, load=load)
     for one in reader, async_reader:
         for entry in one.store._kept.values():
-            entry.began -= 3600
+            entry.read_at["shop"] -= 3600
         now = _EPOCH + one.store.clock()
         one.hear(messages.heartbeat("shop", now, now))
 

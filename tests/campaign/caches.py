@@ -14,7 +14,7 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 
-from refetch_client import AsyncCache, Cache
+from refetch_client import AsyncCache, Cache, resource_tag, source_tag
 from tests.campaign.origin import TYPE
 
 REDIS_KEY = "shop:{source}:{type}:{id}"
@@ -31,6 +31,38 @@ class ReadersCache(NamedTuple):
 async def async_client(name, origin, *subscription, max_staleness):
     def read(item):
         return cache.get(item.source, TYPE, item.id, load=partial(origin.load, item, name))
+
+    async with AsyncCache(*subscription, max_staleness=max_staleness) as cache:
+        yield ReadersCache(name, read, max_staleness, lambda: cache.problem is None)
+
+
+@asynccontextmanager
+async def nested_client(name, origin, *subscription, max_staleness, random):
+    """Pages that have their item's tag only through a nested `get`. That may hit, since items are also read alone."""
+
+    def get_item(item):
+        return cache.get(item.source, TYPE, item.id, load=partial(origin.load, item, name))
+
+    def read(item):
+        if random.random() < 0.3:
+            return get_item(item)
+        return cache.get_tagged(item.id, [source_tag(item.source)], load=partial(get_item, item))
+
+    async with AsyncCache(*subscription, max_staleness=max_staleness) as cache:
+        yield ReadersCache(name, read, max_staleness, lambda: cache.problem is None)
+
+
+@asynccontextmanager
+async def late_tagging_client(name, origin, *subscription, max_staleness):
+    """Values that learn their item's tag only once the origin has answered, which is often after its change."""
+
+    async def load(item):
+        value = await origin.load(item, name)
+        cache.depends_on(resource_tag(item.source, TYPE, item.id))
+        return value
+
+    def read(item):
+        return cache.get_tagged(item.id, [source_tag(item.source)], load=partial(load, item))
 
     async with AsyncCache(*subscription, max_staleness=max_staleness) as cache:
         yield ReadersCache(name, read, max_staleness, lambda: cache.problem is None)

@@ -1,6 +1,7 @@
 """A campaign that checks what readers see: caches are read constantly, from a slow origin, while the faults run."""
 
 import asyncio
+import math
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from random import Random
@@ -29,7 +30,7 @@ DECK = {
     "redis_restart": 2,
 }
 SLOW = ["freeze_past_lease"]
-SABOTAGES = ["no_repeat", "keep_overtaken"]
+SABOTAGES = ["no_repeat", "keep_overtaken", "no_inherited_tags"]
 
 REPEAT_SECONDS = 4  # above the origin's slowest load, as the manual asks
 MAX_STALENESS = 3
@@ -163,7 +164,9 @@ async def open_readers(stage, seed, sabotage=None):
     async with AsyncExitStack() as stack:
         enter = stack.enter_async_context
         if sabotage == "keep_overtaken":
-            stack.enter_context(patch("refetch_client.store.Store.overtake", lambda self, load: None))
+            stack.enter_context(patch("refetch_client.invalidations.Invalidations.first_of", lambda *_: math.inf))
+        if sabotage == "no_inherited_tags":
+            stack.enter_context(patch("refetch_client.entries.Entry.inherit", lambda self, inner: None))
         vcl = code_block("guides/caches.md", "vcl").replace(
             '"3000"', f'"{urlsplit(await enter(serve(origin.answer))).port}"'
         )
@@ -181,6 +184,8 @@ async def open_readers(stage, seed, sabotage=None):
             caches.async_client("async", origin, *once, max_staleness=MAX_STALENESS),
             caches.threaded_client("threads", origin, *twice, max_staleness=MAX_STALENESS),
             caches.async_client("trusting", origin, *once, max_staleness=86400),  # only the stream keeps it right
+            caches.nested_client("nested", origin, *once, max_staleness=MAX_STALENESS, random=Random(f"pages {seed}")),
+            caches.late_tagging_client("late tags", origin, *once, max_staleness=MAX_STALENESS),
             caches.cache_aside(origin, readers.redis.url),
             caches.through_varnish(varnish_url),
         ):

@@ -8,7 +8,7 @@ from tests.campaign.stage import start_services
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-CLIENTS = ["async", "threads", "trusting"]
+CLIENTS = ["async", "threads", "trusting", "nested", "late tags"]
 FAULTS = ["kill", "freeze", "postgres_restart", "upstream_reset", "cut_streams", "cut_purges", "redis_restart"]
 
 
@@ -31,13 +31,13 @@ async def test_no_fault_leaves_a_cache_wrong_with_three_replicas(tmp_path):
         (
             "keep_overtaken",
             {"stale_read, async", "wrong_at_rest, trusting"},
-            {"stale_read, threads", "wrong_at_rest, async"},
+            {"stale_read, threads", "wrong_at_rest, async"}
+            | {f"{kind}, {cache}" for kind in ("stale_read", "wrong_at_rest") for cache in ("nested", "late tags")},
         ),
+        ("no_inherited_tags", {"stale_read, nested", "wrong_at_rest, nested"}, set()),
     ],
 )
-async def test_caches_go_wrong_without_the_repeat_or_the_check_for_overtaken_loads(
-    tmp_path, sabotage, expected, side_effects
-):
+async def test_caches_go_wrong_without_each_safeguard(tmp_path, sabotage, expected, side_effects):
     async with start_services(tmp_path, "sqlite", seed=1) as stage, open_readers(stage, 1, sabotage) as readers:
         for _ in range(5):  # a slow machine may announce too late to overtake a load
             async with readers.flowing(0):

@@ -9,11 +9,11 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import pytest
 
 from refetch_client import AsyncCache, Cache, NotCoveredError, SubscriptionError, list_tag, resource_tag
-from refetch_client.store import Store
 from tests.client.wire import TOKEN, ScriptedRelay, event, invalidation, until
 from tests.support.certificates import self_signed
 from tests.support.servers import free_port
@@ -43,6 +43,11 @@ async def async_cache(relay):
 def announce(relay, cache, id, position="next"):
     relay.send(event(invalidation(time.time(), id), position))
     until(lambda: cache._reader().stream.position == position)
+
+
+def waiters(cache):
+    with cache._reader().lock:
+        return sum(len(load.waiters) for load in cache._reader().loads._running)
 
 
 class Origin:
@@ -96,12 +101,11 @@ async def test_a_cancelled_caller_fails_no_other(async_cache, cancelled, value):
     assert origin.loads == value
 
 
-def test_threads_share_a_load_until_a_change_overtakes_it(relay, cache, monkeypatch):
-    gate, asked, join = threading.Event(), [], Store.join
-    monkeypatch.setattr(Store, "join", lambda store, key: asked.append(key) or join(store, key))
+def test_threads_share_a_load_until_a_change_overtakes_it(relay, cache):
+    gate = threading.Event()
     with ThreadPoolExecutor(4) as threads:
         before = [threads.submit(cache.get, *ONE, load=lambda: gate.wait(20) and object()) for _ in range(4)]
-        until(lambda: len(asked) == 4)
+        until(lambda: waiters(cache) == 3)
         announce(relay, cache, "1")
         assert cache.get(*ONE, load=lambda: "new") == "new"
         gate.set()
@@ -125,6 +129,42 @@ async def test_a_tagged_entry_goes_with_any_of_its_tags(relay, cache, async_cach
             assert cache.get_tagged("page", order, load=lambda: origin.loads) == expected
         announce(relay, cache, "9", f"p{expected}")
         announce(relay, async_cache, "9", f"p{expected}")
+
+
+async def test_a_hung_load_is_replaced_for_tasks(relay):
+    hung, working = Origin(), Origin()
+    working.gate.set()
+    async with AsyncCache(relay.url, "sub", TOKEN, load_timeout=0.05) as cache:
+        first = await asking(cache, hung)
+        assert await asyncio.gather(*(cache.get(*ONE, load=working) for _ in range(3))) == [1, 1, 1]
+        assert not first.done()
+        first.cancel()
+
+
+def test_a_hung_load_is_replaced_for_threads(relay):
+    began, gate = threading.Event(), threading.Event()
+    with Cache(relay.url, "sub", TOKEN, load_timeout=0.05) as cache, ThreadPoolExecutor(1) as threads:
+        first = threads.submit(cache.get, *ONE, load=lambda: began.set() or (gate.wait(20) and "first"))
+        began.wait(20)
+        assert cache.get(*ONE, load=lambda: "second") == "second"
+        gate.set()
+        assert (first.result(), cache.get(*ONE, load=pytest.fail)) == ("first", "second")
+
+
+async def test_a_value_that_can_be_read_only_once_is_refused(cache, async_cache):
+    async def rows():
+        yield 1
+
+    async def giving(make):
+        return make()
+
+    for make in (lambda: (row for row in "ab")), (lambda: map(str, "ab")), rows, Origin():
+        with pytest.raises(TypeError, match="only once"):
+            cache.get(*ONE, load=make)
+        with pytest.raises(TypeError, match="only once"):
+            await async_cache.get(*ONE, load=partial(giving, make))
+    with pytest.raises(TypeError, match="awaitable"):
+        cache.get(*ONE, load=asyncio.Future)
 
 
 def test_misuse_is_named(cache):
@@ -188,6 +228,31 @@ def test_a_relay_that_is_down_or_paused_at_the_start_leaves_a_ttl_cache(relay, s
     assert len([record for record in caplog.records if record.levelname == "WARNING"]) == 1
 
 
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(200, "200 with text/html"), (403, "Check the URL"), (404, "Check the URL"), (308, "'https://relay.test/'")],
+)
+def test_a_proxys_answer_does_not_fail_the_start(relay, status, cause):
+    relay.refusal = status, "text/html", b"<p>Back soon"
+    with Cache(relay.url, "sub", TOKEN) as cache:
+        assert cause in cache.problem
+        assert cache.get(*ONE, load=lambda: "served") == "served"
+        relay.refusal = None
+        until(lambda: cache.problem is None)
+
+
+@pytest.mark.parametrize("status", [400, 431])
+def test_a_position_that_is_refused_as_too_long_is_given_up_with_what_is_held(relay, cache, status):
+    cache.get(*ONE, load=lambda: "old")
+    relay.refusal = status, "text/html", b"<p>Request header too large"
+    relay.hang_up()
+    until(lambda: len(relay.positions) > 2)
+    relay.refusal = None
+    until(lambda: cache.problem is None)
+    assert relay.positions[:3] == [None, "first", None]
+    assert cache.get(*ONE, load=lambda: "new") == "new"
+
+
 def test_an_address_where_nothing_listens_is_named():
     url = f"http://127.0.0.1:{free_port()}"
     with Cache(url, "sub", TOKEN) as cache:
@@ -224,15 +289,11 @@ def test_a_token_that_stops_working_leaves_a_ttl_cache_and_an_error_in_the_log(r
         (403, "not that of the subscription 'sub'"),
         (404, "no stream at http://127.0.0.1:.*/base/v1/subscriptions/sub/stream"),
         (409, '`target = "pull"`'),
-        ((200, "text/html", b"<p>Welcome"), "answered 200 with text/html"),
-        ((404, "text/html", b"<p>Lost"), "Check the URL"),
-        ((308, "text/html", b""), "redirects to 'https://relay.test/'"),
     ],
 )
 async def test_a_wrong_url_id_or_token_fails_the_start(relay, refusal, cause):
-    relay.view["target"], relay.refusal = "pull", refusal
-    if isinstance(refusal, int):
-        relay.refuse(refusal)
+    relay.view["target"] = "pull"
+    relay.refuse(refusal)
     arguments = f"{relay.url}/base/", "sub", TOKEN
     with pytest.raises(SubscriptionError, match=cause), Cache(*arguments):
         pass
@@ -256,6 +317,7 @@ async def test_a_wrong_url_id_or_token_fails_the_start(relay, refusal, cause):
         ({"subscription": ""}, "id is missing"),
         ({"max_staleness": float("nan")}, "`max_staleness` must be a number above 0"),
         ({"max_age": "60"}, "`max_age` must be"),
+        ({"load_timeout": 0}, "`load_timeout` must be"),
         ({"max_entries": 0}, "`max_entries` must be"),
     ],
 )

@@ -110,6 +110,6 @@ async def test_a_real_callback_verifies(lite):
 def test_the_readmes_handler_purges_only_what_is_signed():
     purged, body = [], invalidation(START, "1")
     names = {"SECRET": SECRET, "purge": purged.extend}
-    exec(code_blocks(ROOT / "client/README.md", "python")[2], names)
+    exec(code_blocks(ROOT / "client/README.md", "python")[-1], names)
     assert [names["handle"](headers, body) for headers in ({}, signed(body, time.time()))] == [401, 204]
     assert purged == ["shop:product:id:1", "shop:product:key:K", "shop:list:product"]

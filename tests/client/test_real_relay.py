@@ -5,11 +5,12 @@ from ast import PyCF_ALLOW_TOP_LEVEL_AWAIT
 from collections import Counter
 from datetime import UTC, datetime
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
-from refetch_client import AsyncCache, NotCoveredError, SubscriptionError
+from refetch_client import AsyncCache, NotCoveredError, SubscriptionError, resource_tag
 from tests.support.docs import ROOT, code_blocks
 from tests.support.process import RelayProcess, eventually
 from tests.support.subscriber import serving
@@ -22,6 +23,12 @@ kind = "timestamp"
 url = "http://127.0.0.1:{port}/customers"
 resource_type = "customer"
 poll_seconds = 0.2
+baseline.every_seconds = 0
+
+[sources.accounts]
+kind = "timestamp"
+url = "http://127.0.0.1:{port}/accounts"
+resource_type = "account"
 baseline.every_seconds = 0
 
 [sources.orders]
@@ -94,8 +101,9 @@ async def test_a_cache_stays_right_through_changes_a_restart_a_resync_and_an_edi
         await change("user:42")
 
         async def change_during_the_load():
+            record = cache._reader().store.invalidations
             erp.change("slow")
-            await holds(lambda: not cache._reader().store._loading)
+            await holds(lambda: resource_tag("customers", "customer", "slow") in record._by_label)
             return 0
 
         assert [await get("slow", change_during_the_load), await get("slow")] == [0, 1]
@@ -136,7 +144,7 @@ async def test_the_relays_refusals_are_explained_and_the_readmes_examples_run(re
         with pytest.raises(SubscriptionError, match=cause):
             await AsyncCache(url, id, token).__aenter__()
 
-    first, pages, _ = code_blocks(ROOT / "client/README.md", "python")
+    first, pages, nested, _ = code_blocks(ROOT / "client/README.md", "python")
     names = {"RELAY_URL": relay.url, "TOKEN": relay.token, "erp": erp, "render_account": erp.versions.__getitem__}
     await eval(compile(first, "README.md", "exec", PyCF_ALLOW_TOP_LEVEL_AWAIT), names)
     assert names["customer"] == 0
@@ -145,6 +153,17 @@ async def test_the_relays_refusals_are_explained_and_the_readmes_examples_run(re
         assert names["account_page"]("42") == 0
         erp.change("42")
         await holds(lambda: names["account_page"]("42") == 1)
+
+        order = {"account": {"id": "3"}, "customer": "9"}
+        names["erp"] = SimpleNamespace(order=lambda id: order, customer=erp.versions.__getitem__)
+        names["render"] = lambda order, customer: customer
+        exec(nested, names)
+        assert names["page"] == 0
+        erp.change("9")
+        await holds(lambda: names["cache"].get("orders", "order", "7", load=partial(names["load_order"], "7")) == 1)
+
+        with pytest.raises(NotCoveredError, match="no type 'customers'\\. Its types are 'customer'"):
+            names["cache"].get("customers", "customers", "42", load=pytest.fail)
 
     await relay.call("POST", "/v1/subscriptions/storefront/pause")
     async with AsyncCache(relay.url, "storefront", relay.token) as cache:

@@ -2,7 +2,7 @@
 
 from refetch_client.cache import AsyncCache, Cache
 from refetch_client.callbacks import verify
-from refetch_client.errors import NotCoveredError, RefetchError, SubscriptionError, VerificationError
+from refetch_client.errors import CycleError, NotCoveredError, RefetchError, SubscriptionError, VerificationError
 from refetch_client.messages import (
     BaselineFile,
     BaselineReady,
@@ -22,6 +22,7 @@ __all__ = [
     "BaselineFile",
     "BaselineReady",
     "Cache",
+    "CycleError",
     "Heartbeat",
     "Invalidation",
     "Message",

@@ -6,15 +6,18 @@ import inspect
 import ssl
 import sys
 import time
-from collections.abc import Awaitable, Callable, Hashable, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from os import getpid
 from typing import Any, Self, TypeVar
 
+from refetch_client.entries import Entry
 from refetch_client.errors import SubscriptionError
+from refetch_client.lookup import Lookup, add_tags, enclosing_loads
 from refetch_client.reader import Reader
 from refetch_client.relay import Relay
-from refetch_client.store import Clock, Entry, Store
+from refetch_client.store import Clock, Store
 from refetch_client.tags import Tag, resource_tag
 
 T = TypeVar("T")
@@ -23,43 +26,6 @@ if sys.platform == "linux":
     _CLOCK: Clock = partial(time.clock_gettime, time.CLOCK_BOOTTIME)  # `monotonic` stops while the machine sleeps
 else:
     _CLOCK = time.monotonic
-
-
-class _Turn:
-    """One caller's part in a load. The leader runs it inside `with`, and the others wait for `outcome`."""
-
-    def __init__(self, reader: Reader, key: Hashable, tags: tuple[Tag, ...]) -> None:
-        self._reader = reader
-        # Gives the value, or raises the load's error. None if the leader was cancelled, so that another takes over.
-        self.outcome: concurrent.futures.Future[Callable[[], Any] | None] = concurrent.futures.Future()
-        self.outcome.set_running_or_notify_cancel()  # so that a caller who stops waiting can't cancel it
-        self.leads = False
-        with reader.lock:
-            if entry := reader.store.find(key):
-                self.outcome.set_result(lambda: entry.value)
-            elif load := reader.store.join(key):
-                self.outcome = load.shared
-            else:
-                self._load, self.leads = reader.store.begin(key, tags, self.outcome), True
-
-    def __enter__(self) -> None:
-        pass
-
-    def keep(self, value: T) -> T:
-        with self._reader.lock:
-            self._reader.store.keep(self._load, value)
-        self.outcome.set_result(lambda: value)
-        return value
-
-    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        if not self.outcome.done():
-            with self._reader.lock:
-                self._reader.store.remove(self._load)
-            self.outcome.set_result(partial(_raise, error) if isinstance(error, Exception) else None)
-
-
-def _raise(error: Exception) -> None:
-    raise error
 
 
 def _checked(tags: Iterable[Tag]) -> tuple[Tag, ...]:
@@ -76,6 +42,15 @@ def _tagged(name: Hashable, tags: Iterable[Tag]) -> tuple[Hashable, tuple[Tag, .
     return (name, frozenset(found)), found
 
 
+def _reusable(value: T) -> T:
+    if inspect.iscoroutine(value):
+        value.close()
+        raise TypeError("`load` gave a coroutine, which runs only once. Await it in `load`, and use `AsyncCache`.")
+    if isinstance(value, Iterator | AsyncIterator):
+        raise TypeError(f"`load` gave a {type(value).__name__}, which can be read only once. Return a list instead.")
+    return value
+
+
 class _Base:
     def __init__(
         self,
@@ -86,6 +61,7 @@ class _Base:
         max_staleness: float = 300,
         max_age: float = 86400,
         max_entries: int = 10_000,
+        load_timeout: float = 30,
         ssl_context: ssl.SSLContext | None = None,
         clock: Clock = _CLOCK,
     ) -> None:
@@ -93,12 +69,15 @@ class _Base:
 
         An entry is served if it was loaded, or vouched for by the relay, within `max_staleness` seconds,
         and never once it is `max_age` seconds old. Past `max_entries`, the least recently used one goes.
+        Once a load has run for `load_timeout` seconds, those who wait for it start another.
         """
-        for name, limit in ("max_staleness", max_staleness), ("max_age", max_age), ("max_entries", max_entries):
+        limits = {"max_staleness": max_staleness, "max_age": max_age, "max_entries": max_entries}
+        for name, limit in (limits | {"load_timeout": load_timeout}).items():
             if not (isinstance(limit, int | float) and limit > 0):
                 raise ValueError(f"`{name}` must be a number above 0, and not {limit!r}.")
         self._relay = Relay(url, subscription, token, ssl_context)
         self._new_store = partial(Store, clock, max_staleness=max_staleness, max_age=max_age, max_entries=max_entries)
+        self._load_timeout = load_timeout
         # By process id. A fork copies a reader's entries, socket and locks but not its thread, so a child uses none.
         self._readers: dict[int, Reader] = {}
         self._closed = False
@@ -116,9 +95,14 @@ class _Base:
             with reader.lock:
                 reader.store.invalidate(labels)
 
+    def depends_on(self, *tags: Tag) -> None:
+        """Inside a `load`: the value being loaded has these tags too."""
+        add_tags(self._reader(), _checked(tags))
+
     def _find(self, key: Hashable) -> Entry | None:
+        """A plain hit. One inside a load needs a `Lookup`, which passes its tags up."""
         reader = self._readers.get(getpid())
-        if reader is None:
+        if reader is None or enclosing_loads.get():
             return None
         with reader.lock:
             return reader.store.find(key)
@@ -132,7 +116,7 @@ class _Base:
         inherited = {other: reader for other, reader in self._readers.copy().items() if other != pid}
         # A worker that replaces another must go on serving, as that one did, though the token has been rotated.
         forgiving = any(reader.refusal is None for reader in inherited.values())
-        new = Reader(self._relay, self._new_store(), forgiving=forgiving)
+        new = Reader(self._relay, self._new_store(), load_timeout=self._load_timeout, forgiving=forgiving)
         if (reader := self._readers.setdefault(pid, new)) is new:  # of several threads, one wins
             new.start()
             for other in inherited:
@@ -177,23 +161,25 @@ class Cache(_Base):
         value: T = entry.value if entry else self._load(key, tags, load)
         return value
 
-    def _ready(self) -> Reader:
+    def _ready(self) -> None:
         reader = self._reader()
         if seconds := reader.patience():
             concurrent.futures.wait([reader.tried], seconds)
         if refusal := reader.refusal:
             raise SubscriptionError(refusal)
-        return reader
 
     def _load(self, key: Hashable, tags: tuple[Tag, ...], load: Callable[[], Any]) -> Any:
-        while not (turn := _Turn(self._ready(), key, tags)).leads:
-            if outcome := turn.outcome.result():
-                return outcome()
-        with turn:
-            if inspect.iscoroutine(value := load()):
-                value.close()
-                raise TypeError("`load` returned a coroutine. Use `AsyncCache` for that.")
-            return turn.keep(value)
+        with Lookup(self._reader(), key, tags) as lookup:
+            self._ready()
+            while (step := lookup.next_step()) == "wait":
+                concurrent.futures.wait([lookup.woken], lookup.seconds_to_wait)
+            if step == "load":
+                with lookup.loading():
+                    value = _reusable(load())
+                    if inspect.isawaitable(value):
+                        raise TypeError("`load` returned an awaitable. Use `AsyncCache` for that.")
+                    lookup.finish(value)
+            return lookup.result()
 
 
 class AsyncCache(_Base):
@@ -228,17 +214,21 @@ class AsyncCache(_Base):
         value: T = entry.value if entry else await self._load(key, tags, load)
         return value
 
-    async def _ready(self) -> Reader:
+    async def _ready(self) -> None:
         reader = self._reader()
         if seconds := reader.patience():
             await asyncio.wait([asyncio.wrap_future(reader.tried)], timeout=seconds)
         if refusal := reader.refusal:
             raise SubscriptionError(refusal)
-        return reader
 
     async def _load(self, key: Hashable, tags: tuple[Tag, ...], load: Callable[[], Awaitable[Any]]) -> Any:
-        while not (turn := _Turn(await self._ready(), key, tags)).leads:
-            if outcome := await asyncio.wrap_future(turn.outcome):
-                return outcome()
-        with turn:
-            return turn.keep(await load())
+        with Lookup(self._reader(), key, tags) as lookup:
+            await self._ready()
+            while (step := lookup.next_step()) == "wait":
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(lookup.seconds_to_wait):
+                        await asyncio.wrap_future(lookup.woken)
+            if step == "load":
+                with lookup.loading():
+                    lookup.finish(_reusable(await load()))
+            return lookup.result()

@@ -13,5 +13,9 @@ class NotCoveredError(RefetchError):
     """The subscription would not announce a change to this, so it can't be cached."""
 
 
+class CycleError(RefetchError):
+    """A load needs its own value, directly or through other loads."""
+
+
 class VerificationError(RefetchError):
     """The request is not a recent callback signed with this secret. Answer 401."""

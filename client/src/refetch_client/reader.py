@@ -10,7 +10,8 @@ from contextlib import closing, suppress
 
 from refetch_client.coverage import Coverage
 from refetch_client.errors import SubscriptionError
-from refetch_client.relay import TIMEOUT_SECONDS, Relay, UnavailableError
+from refetch_client.loads import Loads
+from refetch_client.relay import TIMEOUT_SECONDS, PositionRefusedError, Relay, UnavailableError
 from refetch_client.store import Store
 from refetch_client.stream import Stream
 
@@ -24,9 +25,9 @@ _FIRST_WAIT_SECONDS, _LONGEST_WAIT_SECONDS = 0.25, 5
 class Reader:
     """One process's store, and its connection."""
 
-    def __init__(self, relay: Relay, store: Store, *, forgiving: bool) -> None:
-        self.store, self.stream = store, Stream(store)
-        self.lock = threading.Lock()  # around every use of those two, and never around I/O or a load
+    def __init__(self, relay: Relay, store: Store, *, load_timeout: float, forgiving: bool) -> None:
+        self.store, self.loads, self.stream = store, Loads(store, load_timeout), Stream(store)
+        self.lock = threading.Lock()  # around every use of those three, and never around I/O or a load
         self.problem: str | None = "The relay has not answered yet."
         self.refusal: str | None = None  # set only while every attempt so far has been refused
         self.tried: Future[None] = Future()  # done at the first event, or the first failure
@@ -98,6 +99,8 @@ class Reader:
         self._end_first_try()
 
     def _fail(self, error: Exception) -> None:
+        if isinstance(error, PositionRefusedError):
+            self.stream.position = None
         if isinstance(error, SubscriptionError):
             level, problem = logging.ERROR, str(error)
             if self.refusal or not (self._forgiving or self.tried.done()):

@@ -10,10 +10,15 @@ from refetch_client.errors import SubscriptionError
 
 TIMEOUT_SECONDS = 5
 _MAX_REPLY_BYTES = 64 * 2**20  # the largest filter is about 20 MB
+_HEADER_REFUSALS = 400, 413, 431, 494  # what servers answer to a header that is too long
 
 
 class UnavailableError(Exception):
     """The relay can't serve the stream now, but may later."""
+
+
+class PositionRefusedError(UnavailableError):
+    """The relay, or a proxy before it, may have found the position too long for a header."""
 
 
 class Relay:
@@ -72,21 +77,21 @@ class Relay:
         if response.status == 200 and response.headers.get_content_type() == media_type:
             return response
         with response:
-            raise self._refusal(response, is_stream=path != self._path)
+            raise self._refusal(response, is_stream=path != self._path, has_position="Last-Event-ID" in headers)
 
-    def _refusal(self, response: HTTPResponse, *, is_stream: bool) -> Exception:
+    def _refusal(self, response: HTTPResponse, *, is_stream: bool, has_position: bool) -> Exception:
         status, media_type = response.status, response.headers.get_content_type()
         from_relay = media_type == "application/problem+json"
         detail = str(json.loads(response.read(65536)).get("detail", "")) if from_relay else ""
         answer = f"It answered {status}{f': {detail}' if detail else '.'}"
+        if has_position and status in _HEADER_REFUSALS:
+            return PositionRefusedError(f"{answer} The position may be too long, so the next request has none.")
         if status >= 500 or status in (408, 429):
             return UnavailableError(answer)
         if 300 <= status < 400:
-            return SubscriptionError(f"{self.url} redirects to {response.getheader('Location')!r}. Use that address.")
-        if not from_relay:
-            return SubscriptionError(
-                f"{self.url} answered {status} with {media_type}, as no relay does. Check the URL."
-            )
+            return UnavailableError(f"It redirects to {response.getheader('Location')!r}. If that lasts, use that URL.")
+        if not from_relay:  # a proxy may answer anything while the relay starts, so only the relay's refusal is final
+            return UnavailableError(f"It answered {status} with {media_type}, as no relay does. Check the URL.")
         if status == 401:
             return SubscriptionError(f"The relay does not know the token for {self._id!r}. It may have been rotated.")
         if status == 403:

@@ -5,15 +5,16 @@ A connection's first event was composed after its request left. So pairing that 
 an offset which can only make the relay's times look older than they are, however long any event sits in a buffer.
 """
 
-from dataclasses import replace
 from datetime import datetime
 
+from refetch_client.entries import keys_of
 from refetch_client.messages import Heartbeat, Invalidation, Resync, parse
-from refetch_client.store import Store, keys_of
+from refetch_client.store import Store
 
 _SLACK_SECONDS = 0.01  # the relay rounds its times
 _SETTLED_SECONDS = 30  # a slow link must not be asked for one new connection after another
 _OFFSET_SECONDS = 3600  # clocks drift, so an offset is good for only this long
+_MAX_POSITION_BYTES = 60_000  # the relay takes 64 KiB for all of a request's headers
 
 
 class Stream:
@@ -21,8 +22,9 @@ class Stream:
         self._store = store
         self.position: str | None = None  # every event up to here has been applied
         self._requested_at = 0.0
+        self._first_sent_at = 0.0  # of this connection's first event, by the relay's clock
         self._offset: float | None = None  # our time less the relay's, at most
-        self._fresh_as_of: dict[str, datetime] = {}  # the last that was believed, by source
+        self._fresh_as_of: dict[str, datetime] = {}  # the last that was heard, by source
         self._id: str | None = None
         self._data: list[bytes] = []
 
@@ -30,6 +32,8 @@ class Stream:
         """Call this just before each request, which must send `position` as `Last-Event-ID`."""
         self._requested_at, self._offset = self._store.clock(), None
         self._id, self._data = None, []
+        if self.position and len(self.position) > _MAX_POSITION_BYTES:
+            self.position = None
 
     @property
     def is_live(self) -> bool:
@@ -58,29 +62,38 @@ class Stream:
         if self.position is None:
             store.clear()  # changes from before this event will never be announced
         if self._offset is None:
-            self._offset = self._requested_at - sent_at - _SLACK_SECONDS
+            self._offset, self._first_sent_at = self._requested_at - sent_at - _SLACK_SECONDS, sent_at
 
         if isinstance(message, Invalidation | Resync):
             store.invalidate(message.tags)
         if isinstance(message, Invalidation):
             store.invalidate({keys_of(message.source, one.type) for one in message.resources if one.key is None})
         self.position = self._id or self.position
+        if isinstance(message, Invalidation | Heartbeat):
+            self._learn_names(message)
 
         delay = now - (sent_at + self._offset)
         if delay < 0:  # it has not been sent yet, so one of the clocks has jumped
             return False
-        if isinstance(message, Invalidation | Heartbeat):
-            self._note_source(message.source)
-            # Each time counts once. One from a clock that ran ahead would otherwise go on vouching for a dead feed.
-            if message.fresh_as_of and message.fresh_as_of != self._fresh_as_of.get(message.source):
-                self._fresh_as_of[message.source] = message.fresh_as_of
-                store.vouch(message.source, min(message.fresh_as_of.timestamp(), sent_at) + self._offset)
+        if isinstance(message, Invalidation | Heartbeat) and (fresh_as_of := self._believed(message)) is not None:
+            store.vouch(message.source, fresh_as_of + self._offset)
         # A long delay may be the relay's clock set back. A new offset tells.
         lasted = now - self._requested_at
         return lasted < (_SETTLED_SECONDS if delay > store.max_staleness / 4 else _OFFSET_SECONDS)
 
-    def _note_source(self, source: str) -> None:
-        """A subscription to all sources gains one when the relay does."""
-        coverage = self._store.coverage
-        if coverage is not None and source not in coverage.sources:
-            self._store.cover(replace(coverage, sources=coverage.sources | {source}))
+    def _believed(self, message: Invalidation | Heartbeat) -> float | None:
+        """The message's `fresh_as_of`, if it is new and lies between this connection's first event and the message.
+
+        Any other may have been read before the relay's clock was set back, and so be older than the offset makes it
+        look. Each is judged only once, or one from the future would count as soon as the clock had passed it.
+        """
+        if message.fresh_as_of is None or message.fresh_as_of == self._fresh_as_of.get(message.source):
+            return None
+        self._fresh_as_of[message.source] = message.fresh_as_of
+        time = message.fresh_as_of.timestamp()
+        return time if self._first_sent_at <= time <= message.timestamp.timestamp() else None
+
+    def _learn_names(self, message: Invalidation | Heartbeat) -> None:
+        if coverage := self._store.coverage:
+            resources, lists = (message.resources, message.lists) if isinstance(message, Invalidation) else ((), ())
+            self._store.coverage = coverage.including(message.source, (one.type for one in resources), lists)

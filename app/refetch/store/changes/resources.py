@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from sqlalchemy import ColumnElement, ScalarSelect, func, literal_column, or_, select
+from sqlalchemy import ColumnElement, Integer, ScalarSelect, func, literal_column, or_, select
 
 from refetch.core.source.state import Source
 from refetch.store.db import tables
@@ -48,7 +48,7 @@ async def announced_types(database: Database, sources: Sequence[Source]) -> dict
     """The types that each source has ever announced. It makes one query, with one look in an index for each type."""
     announced = {source.name: set(source.presentation.get(_PRUNED_TYPES, ())) for source in sources}
     name = tables.sources.c.name
-    start = select(name, _type_after(name, "").label("type"), literal_column("1").label("number"))
+    start = select(name, _type_after(name, "").label("type"), literal_column("1", Integer).label("number"))
     found = start.where(name.in_(announced)).cte("found", recursive=True)
     following = select(found.c.name, _type_after(found.c.name, found.c.type), found.c.number + 1)
     found = found.union_all(following.where(found.c.type.is_not(None), found.c.number < MOST_TYPES))
