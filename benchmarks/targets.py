@@ -96,7 +96,7 @@ _LISTS = {
     **_listing_memory("sqlite", 67, "the row above, and SQLite's two page caches of 32 MiB"),
     **_listing_memory("postgres", 10, "the row above, and 10 MB"),
 }
-_HIT = "≤", lambda median: 5 * median("hit_ttl"), "5 times cachetools"
+_HIT = "≤", lambda median: 3 * median("hit_ttl"), "3 times cachetools"
 
 
 def _listening(name, server):

@@ -38,15 +38,15 @@ async def async_client(name, origin, *subscription, max_staleness):
 
 @asynccontextmanager
 async def nested_client(name, origin, *subscription, max_staleness, random):
-    """Pages that have their item's tag only through a nested `get`. That may hit, since items are also read alone."""
+    """Pages that have their item's tag only through a nested `get`. Some items are read first, so that it hits."""
 
     def get_item(item):
         return cache.get(item.source, TYPE, item.id, load=partial(origin.load, item, name))
 
-    def read(item):
+    async def read(item):
         if random.random() < 0.3:
-            return get_item(item)
-        return cache.get_tagged(item.id, [source_tag(item.source)], load=partial(get_item, item))
+            await get_item(item)
+        return await cache.get_tagged(item.id, [source_tag(item.source)], load=partial(get_item, item))
 
     async with AsyncCache(*subscription, max_staleness=max_staleness) as cache:
         yield ReadersCache(name, read, max_staleness, lambda: cache.problem is None)
