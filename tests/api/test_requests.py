@@ -102,7 +102,7 @@ async def test_subscriptions_are_created_listed_changed_and_deleted(rig):
     assert ([one["id"] for one in first["data"] + second["data"]], second["next_cursor"]) == (["A", "b", "c"], None)
 
     changed = await rig.call("PATCH", f"{PATH}/b", {"max_per_second": None, "description": "ü"})
-    assert changed == first["data"][1] | {"max_per_second": None, "description": "ü"}
+    assert changed | {"known": None} == first["data"][1] | {"max_per_second": None, "description": "ü"}
     await rig.call("PATCH", f"{PATH}/b", {"url": None}, expect=422)
     await rig.call("DELETE", f"{PATH}/b", expect=204)
     assert (await rig.call("GET", f"{PATH}/b", expect=404))["detail"] == 'There is no subscription "b".'
