@@ -92,6 +92,18 @@ async def test_a_task_that_outlives_its_load_is_outside_it(async_cache):
     assert await async_cache.get(*PAGE, load=anything) is page
 
 
+async def test_a_task_that_is_collected_while_the_cache_is_locked_blocks_nothing(async_cache):
+    async def render():
+        await async_cache.get(*ONE, load=asyncio.Event().wait)
+
+    abandoned = async_cache.get(*PAGE, load=render)
+    copy_context().run(abandoned.send, None)
+    with ThreadPoolExecutor(1) as threads, async_cache._reader().lock:
+        threads.submit(abandoned.close).result(timeout=5)
+    async with asyncio.timeout(5):
+        assert [await async_cache.get(*one, load=anything) for one in (PAGE, ONE)] == ["value"] * 2
+
+
 async def test_two_loads_that_get_each_other_both_fail(async_cache):
     async def needing(other):
         await asyncio.sleep(0)

@@ -59,7 +59,9 @@ class Lookup:
                 foreign.load.unstored_reads += 1
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        if error_type is GeneratorExit:  # see `loading`. The call stays open, so the load that made it is not stored
+            return
         with self._reader.lock:
             self._reader.loads.close(self._call)
         if self._foreign:
@@ -67,6 +69,8 @@ class Lookup:
 
     def next_step(self) -> Step:
         with self._reader.lock:
+            while self._reader.abandoned:
+                self._reader.loads.fail(self._reader.abandoned.popleft(), None)
             step = self._reader.loads.next_step(self._call)
             if step == "wait":
                 self.woken = Future()
@@ -85,13 +89,17 @@ class Lookup:
         token = enclosing_loads.set((_Enclosing(self._reader, load, getpid()), *self._enclosing))
         try:
             yield
+        except GeneratorExit:
+            # The garbage collector closes an abandoned task at any moment, even in a thread that holds the lock.
+            self._reader.abandoned.append(load)
+            raise
         except BaseException as error:
             with self._reader.lock:
                 if load.state == "running":
                     self._reader.loads.fail(load, error if isinstance(error, Exception) else None)
             raise
         finally:
-            with suppress(ValueError):  # the garbage collector closes an abandoned task in some other context
+            with suppress(ValueError):  # an abandoned task is closed in some other context
                 enclosing_loads.reset(token)
 
     def finish(self, value: Any) -> None:

@@ -5,12 +5,13 @@ import random
 import socket
 import threading
 import time
+from collections import deque
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
 from refetch_client.coverage import Coverage
 from refetch_client.errors import SubscriptionError
-from refetch_client.loads import Loads
+from refetch_client.loads import Load, Loads
 from refetch_client.relay import TIMEOUT_SECONDS, PositionRefusedError, Relay, UnavailableError
 from refetch_client.store import Store
 from refetch_client.stream import Stream
@@ -28,6 +29,7 @@ class Reader:
     def __init__(self, relay: Relay, store: Store, *, load_timeout: float, forgiving: bool) -> None:
         self.store, self.loads, self.stream = store, Loads(store, load_timeout), Stream(store)
         self.lock = threading.Lock()  # around every use of those three, and never around I/O or a load
+        self.abandoned: deque[Load] = deque()  # loads whose tasks were destroyed. Adding to it needs no lock
         self.problem: str | None = "The relay has not answered yet."
         self.refusal: str | None = None  # set only while every attempt so far has been refused
         self.tried: Future[None] = Future()  # done at the first event, or the first failure
