@@ -83,6 +83,8 @@ class Loads:
             call.entry, call.is_answered = entry, True
             return "done"
         store.require_coverage(call.tags)
+        if call.parent and call.parent.state == "running":
+            call.parent.entry.add_tags(call.tags)  # a change to these overtakes it, even if this call never returns
         load = self._joinable(call.key)
         _refuse_cycle(call, load)
         if load is None:

@@ -72,10 +72,11 @@ class Stream:
         if isinstance(message, Invalidation | Heartbeat):
             self._learn_names(message)
 
+        fresh_as_of = self._believed(message) if isinstance(message, Invalidation | Heartbeat) else None
         delay = now - (sent_at + self._offset)
         if delay < 0:  # it has not been sent yet, so one of the clocks has jumped
             return False
-        if isinstance(message, Invalidation | Heartbeat) and (fresh_as_of := self._believed(message)) is not None:
+        if isinstance(message, Invalidation | Heartbeat) and fresh_as_of is not None:
             store.vouch(message.source, fresh_as_of + self._offset)
         # A long delay may be the relay's clock set back. A new offset tells.
         lasted = now - self._requested_at
