@@ -9,6 +9,8 @@ import { object } from "./core/json.js";
 
 /** The largest filter is about 20 MB. */
 const MAX_REPLY_LENGTH = 64 * 2 ** 20;
+/** What servers answer to a header that is too long. */
+const HEADER_REFUSALS = [400, 413, 431, 494];
 
 /** The relay, or a proxy in front of it, won't take a header as long as the position. */
 export class PositionRefusedError extends Error {}
@@ -47,7 +49,7 @@ export class Relay {
     const response = await this.#get(this.streamUrl, headers, signal);
     if (isOk(response, headers.accept)) return response;
     const status = response.statusCode;
-    if (position && (status === 400 || status === 431)) {
+    if (position && HEADER_REFUSALS.includes(status ?? 0)) {
       throw new PositionRefusedError(`It answered ${status} to a position of ${position.length} bytes.`);
     }
     if (status === 409 && isFromRelay(response)) {

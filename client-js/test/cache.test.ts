@@ -157,12 +157,15 @@ test("a proxy's answer, an outage or a pause lets a service start", async (t) =>
 });
 
 test("it resumes from its position, and goes without one that is refused", async (t) => {
-  const { relay, product } = await start(t);
-  await product(1, "old");
-  relay.refusals.push([431, "text/plain"]);
-  relay.stream?.end();
-  await eventually(async () => (await product(1, "new")) === "new");
-  assert.deepEqual(relay.positions, [undefined, "p", undefined]);
+  const refuseWith = async (status: number) => {
+    const { relay, product } = await start(t);
+    await product(1, "old");
+    relay.refusals.push([status, "text/plain"]);
+    relay.stream?.end();
+    await eventually(async () => (await product(1, "new")) === "new");
+    assert.deepEqual(relay.positions, [undefined, "p", undefined]);
+  };
+  await Promise.all([400, 413, 431, 494].map(refuseWith));
 });
 
 test("a blocked thread is not taken for a silent relay", (t) => {

@@ -1,5 +1,7 @@
 import assert from "node:assert/strict";
 import { test } from "node:test";
+import { setFlagsFromString } from "node:v8";
+import { runInNewContext } from "node:vm";
 
 import { Coverage } from "../src/core/coverage.js";
 import { Freshness } from "../src/core/freshness.js";
@@ -76,3 +78,34 @@ for (const [outerLimit, innerLimit] of [[60, 20] as const, [20, 60] as const]) {
     assert.equal(outer.hit("erp", "order", "1"), undefined);
   });
 }
+
+test("`dependsOn` is refused in another cache's load, which would never hear of the tag", async () => {
+  const limits = { maxAge: 600, maxEntries: 10, loadTimeout: 30 };
+  const [one, other] = [new Store(covered(), limits), new Store(covered(), limits)];
+  const request = resourceRequest("erp", "order", 1, () => other.dependsOn([product(1)]));
+  await assert.rejects(one.miss(request), /only inside a `load` of this cache/);
+});
+
+test("memory is bounded beside a load that never ends", async () => {
+  setFlagsFromString("--expose-gc");
+  const collectGarbage = runInNewContext("gc") as () => void;
+  const freshness = covered();
+  const store = new Store(freshness, { maxAge: 600, maxEntries: 10, loadTimeout: 30 });
+  let finish: (value: string) => void = assert.fail;
+  const hung = store.miss(resourceRequest("erp", "order", 1, () => new Promise((resolve) => (finish = resolve))));
+  let count = 0;
+  const heapAfter = async (rounds: number) => {
+    for (let round = 0; round < rounds; round++) {
+      await store.miss(resourceRequest("shop", "product", count++, () => "v"));
+      freshness.invalidate(Array.from({ length: 20 }, () => product(String(count++).padEnd(150, "x"))));
+    }
+    collectGarbage();
+    return process.memoryUsage().heapUsed;
+  };
+  const before = await heapAfter(500);
+  // The tags of these rounds alone take over 3 MB.
+  const growth = (await heapAfter(1000)) - before;
+  assert.ok(growth < 1_000_000, `The heap grew by ${growth} bytes.`);
+  finish("late");
+  assert.deepEqual([await hung, store.hit("erp", "order", "1")], ["late", undefined]);
+});

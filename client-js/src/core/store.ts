@@ -81,11 +81,13 @@ export class Store {
 
   dependsOn(tags: readonly Tag[]): void {
     const load = currentLoad();
-    if (!load) throw new RefetchError("`dependsOn` can be called only inside a `load`, before that has returned.");
+    if (!load || !this.#owns(load)) {
+      throw new RefetchError("`dependsOn` can be called only inside a `load` of this cache, before that has returned.");
+    }
     // The load may catch the error and go on.
     if (this.#freshness.objection(tags)) load.isStorable = false;
     this.#requireCoverage(tags);
-    this.#passUp(load, { reads: new Map(tags.map((tag) => [tag, load.began.time])), expires: Infinity });
+    for (const tag of tags) load.read(tag);
   }
 
   async #obtain(request: Request, outer: Load | undefined, wait: Wait): Promise<unknown> {
