@@ -4,22 +4,33 @@ import shutil
 import subprocess
 import sys
 import venv
+from textwrap import indent
 
 import pytest
 
 from tests.client.wire import TOKEN, ScriptedRelay
-from tests.support.docs import ROOT
+from tests.support.docs import ROOT, code_blocks
 
+# The README's examples go in the middle. They are given what they use, and then asked what they have cached.
 PROGRAM = """
-import sys
+import asyncio, sys
 from importlib.metadata import distributions
 from importlib.resources import files
+from types import SimpleNamespace
 
-import refetch_client
+RELAY_URL, TOKEN = sys.argv[1:]
+erp = SimpleNamespace(customer=lambda id: asyncio.sleep(0, f"customer {{id}}"))
 
-with refetch_client.Cache(*sys.argv[1:]) as cache:
-    print(*(cache.get("shop", "product", "1", load=value.strip) for value in "ab"), cache.problem)
-print(*(one.name for one in distributions()), (files(refetch_client) / "py.typed").is_file())
+async def main():
+{first}
+    print(customer)
+
+asyncio.run(main())
+erp = SimpleNamespace(customer="customer {{}}".format, order=lambda id: {{"account": {{"id": "3"}}, "customer": "9"}})
+render, render_account = lambda order, customer: customer, lambda id: object()
+{rest}
+print(page, account_page("42") is account_page("42"), cache.problem)
+print(*(one.name for one in distributions()), (files("refetch_client") / "py.typed").is_file())
 """
 
 
@@ -29,7 +40,7 @@ def run(*command, **options):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("way", ["wheel", "git"])
-def test_it_installs_alone_and_works(way, tmp_path):
+def test_it_installs_alone_and_runs_the_readmes_examples(way, tmp_path):
     checkout, pip = tmp_path / "checkout", [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     shutil.copytree(ROOT / "client", checkout / "client", ignore=shutil.ignore_patterns("__pycache__"))
     if way == "wheel":
@@ -44,5 +55,9 @@ def test_it_installs_alone_and_works(way, tmp_path):
     venv.create(tmp_path / "venv", symlinks=True)
     python = tmp_path / "venv/bin/python"
     run(*pip, "--python", python, "install", requirement)
+    first, *rest = code_blocks(ROOT / "client/README.md", "python")
+    program = PROGRAM.format(first=indent(first, "    "), rest="\n".join(rest))
     with ScriptedRelay() as relay:
-        assert run(python, "-I", "-c", PROGRAM, relay.url, "sub", TOKEN) == "a a None\nrefetch-client True\n"
+        relay.view["follows"] = ["customers", "orders", "accounts"]
+        printed = run(python, "-I", "-c", program, relay.url, TOKEN, cwd=tmp_path)
+    assert printed.splitlines() == ["customer 42", "customer 9 True None", "refetch-client True"]
