@@ -4,3 +4,4 @@ import "./freshness.test.js";
 import "./tags.test.js";
 import "./verify.test.js";
 import "./cache.test.js";
+import "./next.test.js";
