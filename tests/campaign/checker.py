@@ -6,6 +6,8 @@ from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
 from datetime import datetime
 
+from tests.campaign.relay_clock import ClockHistory
+
 _EXAMPLES_PER_KIND = 3
 HEADINGS = {"timestamp": "drawn: ", "list": "lists: "}  # of the counts for each kind of drawn upstream
 
@@ -62,6 +64,7 @@ class Checker:
         self._first = {}  # each key's digest, and the time of its composition
         self.claimed = defaultdict(float)  # the latest `fresh_as_of` that anyone has had from each source
         self.silent = {}  # the sources whose feeds have nothing left to tell, and whether their baselines have none
+        self.clock_history = ClockHistory()
         self.counts = Counter()
         self.violations = Counter()
         self.examples = []
@@ -146,7 +149,8 @@ class Checker:
         message, digest = json.loads(body), hashlib.sha256(body).digest()
         data, is_new = message["data"], key not in self._first
         # A retry is as old as its first attempt, and no message is younger than its arrival, whatever it says.
-        first_digest, composed = self._first.setdefault(key, (digest, min(at, seconds(message["timestamp"]))))
+        stamped = self.clock_history.latest(seconds(message["timestamp"]), by=at)
+        first_digest, composed = self._first.setdefault(key, (digest, min(at, stamped)))
         self.counts["messages" if is_new else "repeated messages"] += 1
         if digest != first_digest:
             self.violation("two_bodies", f"{subscriber} got {key} again with other bytes")
@@ -170,7 +174,7 @@ class Checker:
                 self._hint(account, self._deletions[source], name, resource.get("deleted"), composed)
         if data.get("fresh_as_of"):
             self.counts["heartbeat claims" if message["type"] == "source.heartbeat" else "freshness claims"] += 1
-            self.claim(subscriber, source, seconds(data["fresh_as_of"]), at)
+            self.claim(subscriber, source, self.clock_history.earliest(seconds(data["fresh_as_of"])), at)
 
     def claim(self, subscriber, source, fresh_as_of, at):
         account, missed, is_ahead = self._accounts[source][subscriber], [], fresh_as_of > at + 1e-6

@@ -1,5 +1,6 @@
 """One source: the Nektir simulator, the changes that it publishes, and a front that can spoil its replies."""
 
+import asyncio
 import itertools
 import random
 import time
@@ -24,6 +25,8 @@ class Feed:
         self._random = random.Random(f"{seed} {name}")
         self.nektir = Nektir(seed=self._random.getrandbits(32))
         self.traps = Traps()
+        self.is_answering = asyncio.Event()  # While it is clear, requests hang.
+        self.is_answering.set()
         self.refusals = Counter()  # by error code
         self.sightings = {}  # how often each of these ids has been served
         self._numbers = itertools.count()
@@ -47,6 +50,7 @@ class Feed:
         return id
 
     async def answer(self, request):
+        await self.is_answering.wait()
         trap = None
         if request.path.endswith("/sync"):
             trap = self.traps.spring(but=None if "cursor" in request.query else "expired cursor")

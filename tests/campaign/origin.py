@@ -33,10 +33,11 @@ class Item:
 
 
 class Origin:
-    def __init__(self, feeds, seed, checker):
+    def __init__(self, feeds, seed, checker, clock):
         self._feeds, self._random, self._checker = feeds, Random(f"origin {seed}"), checker
+        self._clock = clock
         self._numbers = itertools.count()
-        self._by_id = {}
+        self.by_id = {}
         self.items = []  # this round's and some of the last one's, oldest first
 
     def begin_round(self):
@@ -49,7 +50,7 @@ class Origin:
         """A later change would hide a wrong entry, so an item changes once or twice while it is new, and then never."""
         while True:
             item = Item(self._random.choice(self._feeds), f"item:{next(self._numbers)} é")
-            self.items.append(self._by_id.setdefault(item.id, item))
+            self.items.append(self.by_id.setdefault(item.id, item))
             for _ in range(self._random.randint(1, 2)):
                 group.create_task(self._change_after(self._random.uniform(0, _CHANGING_SECONDS), item))
             await asyncio.sleep(1 / _ITEMS_A_SECOND)
@@ -74,9 +75,19 @@ class Origin:
         self._checker.counts[f"{cache}: loads overtaken"] += version < len(item.replaced)
         return version, at
 
+    async def load_within_repeat(self, item, cache):
+        """For a cache that relies on the repeat, which must outlast its loads by the relay's clock.
+
+        A step forward brings the repeat early, so a load that spans one is made again.
+        """
+        while True:
+            steps, value = self._clock.forward_steps, await self.load(item, cache)
+            if steps == self._clock.forward_steps:
+                return value
+
     async def answer(self, request):
         """As Varnish's back end."""
-        item = self._by_id[request.query["id"]]
+        item = self.by_id[request.query["id"]]
         tags = f"{item.source} {item.source}:{TYPE}:id:{quote(item.id, safe='')}"
         headers = {"xkey": tags, "Cache-Control": "max-age=86400"}
-        return web.json_response(await self.load(item, "varnish"), headers=headers)
+        return web.json_response(await self.load_within_repeat(item, "varnish"), headers=headers)

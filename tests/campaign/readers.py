@@ -1,6 +1,7 @@
 """A campaign that checks what readers see: caches are read constantly, from a slow origin, while the faults run."""
 
 import asyncio
+import json
 import math
 import time
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
@@ -8,10 +9,13 @@ from random import Random
 from unittest.mock import patch
 from urllib.parse import urlsplit
 
+import httpx
+
 from tests.campaign import caches, campaign
 from tests.campaign.balancer import Balancer
 from tests.campaign.checker import seconds
 from tests.campaign.faults import Faults
+from tests.campaign.node_caches import node_clients
 from tests.campaign.origin import Origin
 from tests.campaign.subscribers import SOURCES
 from tests.campaign.traps import serve
@@ -28,6 +32,8 @@ DECK = {
     "cut_streams": 3,
     "cut_purges": 2,
     "redis_restart": 2,
+    "clock_step": 1,
+    "clock_step_in_outage": 1,
 }
 SLOW = ["freeze_past_lease"]
 SABOTAGES = ["no_repeat", "keep_overtaken", "no_inherited_tags"]
@@ -47,7 +53,7 @@ class Readers:
 
     def __init__(self, stage, seed):
         self._stage, self._random = stage, Random(f"readers {seed}")
-        self.origin = Origin(stage.feeds, seed, stage.checker)
+        self.origin = Origin(stage.feeds, seed, stage.checker, stage.clock)
         self.caches, self.sent_to = [], []
         self.streams = self.purges = self.redis = None
 
@@ -133,6 +139,44 @@ class ReaderFaults(Faults):
         async with self._alone_with(self._stage.streams) as balancer:
             return await balancer.cut(random.uniform(0.5, 1.5) * MAX_STALENESS)
 
+    async def clock_step(self, random):
+        async with self._alone_with(self._stage.clock):
+            return await self._step_and_return(random, random.uniform(1, 2))
+
+    async def clock_step_in_outage(self, random):
+        """No feed answers for longer than `max_staleness`, and the clock steps while the clients are cut off.
+
+        They come back to a `fresh_as_of` from before the step, and to no news of the changes since.
+        """
+        async with self._alone_with(self._stage.clock), self._alone_with(self._stage.streams) as balancer:
+            for feed in self._stage.feeds:
+                feed.is_answering.clear()
+            seen = await asyncio.gather(balancer.cut(0.3), self._step_and_return(random, 1.5 * MAX_STALENESS))
+            for feed in self._stage.feeds:
+                feed.is_answering.set()
+            return all(seen)
+
+    async def _step_and_return(self, random, hold_seconds):
+        """Steps back or forward by more than `max_staleness`, and later the other way. Returns whether both showed."""
+        clock = self._stage.clock
+        clock.step_to(random.choice([-1, 1]) * random.uniform(1.5, 2) * MAX_STALENESS)
+        stepped, _ = await asyncio.gather(self._stream_shows_offset(), asyncio.sleep(hold_seconds))
+        clock.step_to(0)
+        return stepped and await self._stream_shows_offset()
+
+    async def _stream_shows_offset(self):
+        """Whether some relay dates a new stream's first event by the clock as it is now set."""
+        for relay in self._stage.relays:
+            with suppress(httpx.TransportError):
+                async with relay.api.stream("GET", "/v1/subscriptions/once/stream", timeout=1) as response:
+                    async for line in response.aiter_lines():
+                        if line.startswith("data:"):
+                            offset = seconds(json.loads(line.removeprefix("data:"))["timestamp"]) - time.time()
+                            if abs(offset - self._stage.clock.offset) < 1:
+                                return True
+                            break
+        return False
+
     async def cut_purges(self, random):
         async with self._alone_with(self._stage.purges) as balancer:
             return await balancer.cut(random.uniform(0.5, 2))
@@ -190,6 +234,9 @@ async def open_readers(stage, seed, sabotage=None):
             caches.through_varnish(varnish_url),
         ):
             readers.caches.append(await enter(cache))
+        readers.caches += await enter(
+            node_clients(origin, *once, max_staleness=MAX_STALENESS, random=Random(f"node {seed}"), sabotage=sabotage)
+        )
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(readers.keep_reading(cache)) for cache in readers.caches]
             yield readers

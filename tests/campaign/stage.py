@@ -14,6 +14,7 @@ import httpx
 from tests.campaign.cast import Casts
 from tests.campaign.checker import Checker, seconds
 from tests.campaign.feed import Feed
+from tests.campaign.relay_clock import RelayClock
 from tests.campaign.subscribers import SOURCES, SUBSCRIPTIONS, Subscriber
 from tests.campaign.traps import serve
 from tests.support.process import RelayProcess, eventually
@@ -40,6 +41,7 @@ class Stage:
         self.config = ""  # all but the drawn sources
         self.subscribers = [Subscriber(id, self.checker) for id in SUBSCRIPTIONS]
         self.relays = []
+        self.clock = RelayClock(folder / "clock", self.checker.clock_history)
         self.casts = Casts(seed, self.checker, self.relays)
         self.postgres = self.database_url = self.sqlite_file = None
 
@@ -77,6 +79,8 @@ class Stage:
 
     async def caught_up(self, relay):
         """Waits until `relay` says that every subscriber has been told of all that was published before now."""
+        # Until then, a `fresh_as_of` from a clock that was fast could pass for a new one.
+        await asyncio.sleep(self.checker.clock_history.highest_past_reading() - time.time())
         now, behind = time.time(), list(SUBSCRIPTIONS)
 
         async def are_fresh():
@@ -137,8 +141,9 @@ async def start_services(folder, database, seed, *, cast=0, sabotage=None, poll_
             stage.sqlite_file = folder / "refetch.db"
             stage.database_url = f"sqlite:///{stage.sqlite_file}"
         launcher = [str(Path(__file__).with_name("sabotage.py")), sabotage] if sabotage else ["-m", "refetch"]
+        command = [sys.executable, *stage.clock.launcher, *launcher]
         for _ in range(3 if stage.postgres else 1):
-            stage.relays.append(RelayProcess(folder, stage.database_url, command=[sys.executable, *launcher]))
+            stage.relays.append(RelayProcess(folder, stage.database_url, command=command))
             stack.push_async_exit(stage.relays[-1])
         await asyncio.gather(*(relay.start() for relay in stage.relays))
 

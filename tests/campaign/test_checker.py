@@ -143,3 +143,26 @@ def test_a_silent_source_may_send_heartbeats_and_nothing_else(deleting):
     deleting.received("cache", "k1", message(12, type="source.heartbeat", fresh=12), 12)
     deleting.received("cache", "k2", message(13, "a"), 13)
     assert verdict(deleting) == {"noise": 1}
+
+
+@pytest.mark.parametrize("offset", [-5, 5])
+@pytest.mark.parametrize(
+    ("ids", "fresh", "expected"),
+    [
+        (["b"], 29, {}),
+        (["c"], 29, {"early_freshness": 1, "uncovered": 1}),
+        (["b"], 31, {"early_freshness": 1}),
+    ],
+    ids=["right", "a change left out", "a claim of the future"],
+)
+def test_a_relay_whose_clock_was_stepped_is_judged_by_true_times(checker, offset, ids, fresh, expected):
+    checker.clock_history.stepped(offset, after=20, before=20)
+    checker.published("shop", "product", "b", 28)
+    checker.received("cache", "k", message(30 + offset, "a", *ids, fresh=fresh + offset), 30)
+    assert verdict(checker) == expected
+
+
+def test_a_fast_clock_does_not_make_a_message_cover_a_later_change(checker):
+    checker.clock_history.stepped(5, after=2, before=2)
+    checker.received("cache", "k", message(9 + 5, "a"), 11)
+    assert verdict(checker) == {"uncovered": 1}

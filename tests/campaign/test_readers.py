@@ -8,8 +8,9 @@ from tests.campaign.stage import start_services
 
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(400)]
 
-CLIENTS = ["async", "threads", "trusting", "nested", "late tags"]
+CLIENTS = ["async", "threads", "trusting", "nested", "late tags", "node plain", "node nested", "node late tags"]
 FAULTS = ["kill", "freeze", "postgres_restart", "upstream_reset", "cut_streams", "cut_purges", "redis_restart"]
+FAULTS += ["clock_step", "clock_step_in_outage"]
 
 
 async def test_no_fault_leaves_a_cache_wrong_with_three_replicas(tmp_path):
@@ -18,7 +19,8 @@ async def test_no_fault_leaves_a_cache_wrong_with_three_replicas(tmp_path):
     assert stage.checker.examples == []
     assert set(landed) == {*FAULTS, *GAPS}
     counts = stage.checker.counts
-    assert counts["async: reads vouched for"] and counts["threads: reads vouched for"]
+    for cache in "async", "threads", "node plain", "node nested", "node late tags":
+        assert counts[f"{cache}: reads vouched for"]
     for cache in *CLIENTS, "redis", "varnish":
         assert counts[f"{cache}: loads overtaken"] and counts[f"{cache}: compared at rest"]
         assert counts[f"{cache}: loads"] < counts[f"{cache}: reads"]
@@ -34,7 +36,11 @@ async def test_no_fault_leaves_a_cache_wrong_with_three_replicas(tmp_path):
             {"stale_read, threads", "wrong_at_rest, async"}
             | {f"{kind}, {cache}" for kind in ("stale_read", "wrong_at_rest") for cache in ("nested", "late tags")},
         ),
-        ("no_inherited_tags", {"stale_read, nested", "wrong_at_rest, nested"}, set()),
+        (
+            "no_inherited_tags",
+            {f"{kind}, {cache}" for kind in ("stale_read", "wrong_at_rest") for cache in ("nested", "node nested")},
+            set(),
+        ),
     ],
 )
 async def test_caches_go_wrong_without_each_safeguard(tmp_path, sabotage, expected, side_effects):
