@@ -59,7 +59,8 @@ class Site {
   }
 
   async holds(key: string, context = {}) {
-    return (await this.request().get(key, context)) !== null;
+    const found = await this.request().get(key, context);
+    return found !== null && found.lastModified !== -1;
   }
 
   /** Lets time pass while the relay is working. */

@@ -62,8 +62,11 @@ FILES = {
         }""",
     "pages/old/[id].tsx": """
         import { type Article, cms } from "../../lib/cms";
-        export const getStaticPaths = () => ({ paths: ["/old/all"], fallback: false });
-        export const getStaticProps = async () => ({ props: { all: await cms("articles?populate=author") } });
+        export const getStaticPaths = () => ({ paths: ["/old/all", "/old/later"], fallback: false });
+        export async function getStaticProps({ params }: { params: { id: string } }) {
+          const all = (await cms("articles?populate=author")) as Article[];
+          return params.id === "later" && all[0]?.title === "Built" ? { notFound: true } : { props: { all } };
+        }
         export default function Page({ all }: { all: Article[] }) {
           return all.map((one) => <h1 key={one.documentId}>{`${one.title} by ${one.author?.name}`}</h1>);
         }""",
@@ -208,10 +211,13 @@ async def test_two_instances_follow_strapi(folder, cms, client, tmp_path):
                 await eventually(all_are_cached, seconds=10)
                 assert (await client.get(one.url + article)).headers["x-nextjs-cache"] == "HIT"
 
+                await one.heading("/old/later")  # it was not found in the build
                 retitle("Second")
                 await both_show("Second by Ann")
+                assert await one.heading("/old/later") == "Second by Ann"
                 cms.save("author", author, name="Bob")
                 await both_show("Second by Bob")
+                assert await one.heading("/old/later") == "Second by Bob"
 
                 # The record changes during a render. The other page shows when that instance has been told.
                 for number, (slow, other) in enumerate([(article, home), (home, article)]):

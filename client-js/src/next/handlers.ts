@@ -30,6 +30,9 @@ interface IncrementalEntry {
   cacheControl: unknown;
 }
 
+/** As a `lastModified`, this makes Next.js render the page again before it answers. */
+const EXPIRED = -1;
+
 /** The `cacheHandler`, for pages, route handlers, `fetch` and `unstable_cache`. Next.js makes one for each request. */
 export class IncrementalHandler {
   readonly #cache: SharedCache;
@@ -51,10 +54,13 @@ export class IncrementalHandler {
     const stored = memory.get(`incremental ${key}`) as Stored<IncrementalEntry> | undefined;
     if (!stored) return null;
     const stamp = withTags(stored.stamp, context.tags ?? []);
-    if (!stamps.isValid(stamp, context.softTags)) return null;
-    if (stored.entry.value?.kind === "FETCH") stamps.served(stamp);
+    const { value } = stored.entry;
+    const isValid = stamps.isValid(stamp, context.softTags);
+    // On a miss, the Pages Router answers 404 for a page that was not found in the build. So it gets an expired entry.
+    if (!isValid && value !== null && value.kind !== "PAGES") return null;
+    if (value?.kind === "FETCH") stamps.served(stamp);
     else this.#servedPages.set(key, stored);
-    return { ...stored.entry };
+    return isValid ? { ...stored.entry } : { ...stored.entry, lastModified: EXPIRED };
   }
 
   set(key: string, value: IncrementalValue, context: { tags?: string[]; cacheControl?: unknown } = {}): Promise<void> {
