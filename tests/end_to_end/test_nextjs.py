@@ -29,6 +29,7 @@ url = "{url}/api/articles"
 bearer_token_env = "STRAPI_TOKEN"
 resource_type = "article"
 poll_seconds = 0.5
+max_requests_per_minute = 600  # or the polls would be spaced further apart
 """
 
 # The guide's files are added to these.
