@@ -246,9 +246,7 @@ def _lookup(postgres: bool) -> tuple[Bulk, Executable]:
 @cache
 def _remember(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, seen, "identity", "time", "digest", "future")
-    insert = dialect.insert_bulk(postgres, seen, bulk, "source", "round")
-    updates = {name: insert.excluded[name] for name in ("time", "digest", "future", "round")}
-    return bulk, insert.on_conflict_do_update(index_elements=["source", "identity"], set_=updates)
+    return bulk, dialect.upsert_bulk(postgres, seen, bulk, "source", "round")
 
 
 @cache

@@ -119,6 +119,13 @@ def insert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> Inser
     return insert(postgres, table).from_select([*shared, *bulk.rows.c.keys()], rows)
 
 
+def upsert_bulk(postgres: bool, table: Table, bulk: Bulk, *shared: str) -> Executable:
+    """As `insert_bulk`, but a row that is already stored under the same primary key is replaced."""
+    insert = insert_bulk(postgres, table, bulk, *shared)
+    updates = {column.name: insert.excluded[column.name] for column in table.c if not column.primary_key}
+    return insert.on_conflict_do_update(index_elements=list(table.primary_key), set_=updates)
+
+
 def database_now(postgres: bool) -> ColumnElement[float]:
     if postgres:
         return cast(func.extract("epoch", func.clock_timestamp()), Double)

@@ -94,6 +94,4 @@ def _lookup(postgres: bool) -> tuple[Bulk, Executable]:
 @cache
 def _upsert(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, resources, "type", "id", *Listed._fields)
-    insert = dialect.insert_bulk(postgres, resources, bulk, "source")
-    updates = {name: insert.excluded[name] for name in Listed._fields}
-    return bulk, insert.on_conflict_do_update(index_elements=["source", "type", "id"], set_=updates)
+    return bulk, dialect.upsert_bulk(postgres, resources, bulk, "source")

@@ -66,6 +66,4 @@ def _lookup(postgres: bool) -> tuple[Bulk, Executable]:
 @cache
 def _upsert(postgres: bool) -> tuple[Bulk, Executable]:
     bulk = Bulk.of(postgres, table, "type", "id", *StoredRelations._fields)
-    insert = dialect.insert_bulk(postgres, table, bulk, "source")
-    updates = {name: insert.excluded[name] for name in StoredRelations._fields}
-    return bulk, insert.on_conflict_do_update(index_elements=["source", "type", "id"], set_=updates)
+    return bulk, dialect.upsert_bulk(postgres, table, bulk, "source")
