@@ -1,7 +1,7 @@
 """Turning the items of a page into the changes that they announce."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import orjson
@@ -10,6 +10,7 @@ from refetch.config.layout import Layout
 from refetch.core.paths import getter
 from refetch.core.source.changes import MAX_TYPE_BYTES, Change, Record, Related, as_name
 from refetch.feeds.record_filter import RecordFilter
+from refetch.feeds.volatile import without
 from refetch.upstream.errors import FeedError
 from refetch.upstream.pages import describe
 
@@ -77,6 +78,11 @@ def without_prefixes(row: Any, prefixes: tuple[str, ...]) -> Any:
     if not prefixes or type(row) is not dict:
         return row
     return {name: value for name, value in row.items() if not name.startswith(prefixes)}
+
+
+def compared_part(item: Any, ignored: Collection[str], prefixes: tuple[str, ...]) -> Any:
+    """What is left of an item to compare with its last copy, once the ignored paths and prefixes are taken out."""
+    return without_prefixes(without(item, ignored) if ignored else item, prefixes)
 
 
 def ndjson(rows: Iterable[Any]) -> bytes:

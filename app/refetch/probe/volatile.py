@@ -5,8 +5,8 @@ from typing import Any
 
 from refetch.config.list import ListConfig
 from refetch.config.timestamp import TimestampConfig
-from refetch.feeds.records import without_prefixes
-from refetch.feeds.volatile import differing, without
+from refetch.feeds.records import compared_part
+from refetch.feeds.volatile import differing
 from refetch.probe.sample import Sample
 
 Records = Mapping[Any, Any]  # by whatever identifies a record from one read to the next
@@ -24,7 +24,7 @@ async def check_volatile(
     config, upstream = sample.config, sample.upstream
 
     def as_compared(record: Any) -> Any:
-        return without_prefixes(without(record, config.ignore), tuple(config.baseline.ignore_prefixes))
+        return compared_part(record, config.ignore, tuple(config.baseline.ignore_prefixes))
 
     suspects: set[str] | None = None
     for _ in range(2):

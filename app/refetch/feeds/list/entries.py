@@ -7,8 +7,7 @@ from refetch.config.list import ListConfig
 from refetch.core.paths import getter
 from refetch.core.source.changes import Record, Version, content_of, digest
 from refetch.core.source.listed import Entry, Name
-from refetch.feeds.records import RecordReader, without_prefixes
-from refetch.feeds.volatile import without
+from refetch.feeds.records import RecordReader, compared_part
 
 DIGEST_RANGE = 2**64
 
@@ -27,7 +26,7 @@ class EntryReader:
         ignored, prefixes = (*config.ignore, *ignored_fields), tuple(config.baseline.ignore_prefixes)
         records = []
         for item in items:
-            text = digest(without_prefixes(without(item, ignored) if ignored else item, prefixes))
+            text = digest(compared_part(item, ignored, prefixes))
             written = self._updated_at(item)
             times = reader.times(item) or (None if written is None else {"updated_at": written})
             changes = reader.changes(item, times, content_of(text))

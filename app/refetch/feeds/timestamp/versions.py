@@ -7,9 +7,9 @@ from typing import Any
 from refetch.core.paths import getter, is_present
 from refetch.core.source.changes import TOMBSTONE, Record, Version, as_name, content_of, digest
 from refetch.core.times import MINUTE, SECOND, TimeStyle, to_nanoseconds
-from refetch.feeds.records import RecordReader, without_prefixes
+from refetch.feeds.records import RecordReader, compared_part
 from refetch.feeds.timestamp.queries import Context
-from refetch.feeds.volatile import VolatileFields, without
+from refetch.feeds.volatile import VolatileFields
 from refetch.upstream.errors import FeedError
 from refetch.upstream.pages import describe
 
@@ -75,7 +75,7 @@ class Versions:
         for item in items:
             written = self._updated_at(item)
             time = None if written is None else style.read(written)
-            text = digest(without_prefixes(without(item, ignored) if ignored else item, prefixes))
+            text = digest(compared_part(item, ignored, prefixes))
             changes = reader.changes(item, reader.times(item) or {"updated_at": written}, content_of(text))
             future = time is not None and time > latest
             event = as_name(self._event_id(item)) if logged else None
