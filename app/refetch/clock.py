@@ -24,3 +24,8 @@ def jumped_back(offset: float, new_offset: float) -> float:
     Each argument is a reading of `clock() - clock.steady()`.
     """
     return back if (back := offset - new_offset) > _SMALLEST_JUMP_SECONDS else 0.0
+
+
+def jumped_forward(offset: float, new_offset: float) -> bool:
+    """Whether the wall clock has jumped forward. The arguments are as for `jumped_back`."""
+    return new_offset - offset > _SMALLEST_JUMP_SECONDS

@@ -95,7 +95,7 @@ async def cache_aside(origin, url):
         with suppress(redis.ConnectionError):
             if held := await client.get(key):
                 return json.loads(held)
-        value = await origin.load_within_repeat(item, "redis")
+        value = await origin.load(item, "redis")
         with suppress(redis.ConnectionError):
             await client.set(key, json.dumps(value))
         return value

@@ -33,9 +33,8 @@ class Item:
 
 
 class Origin:
-    def __init__(self, feeds, seed, checker, clock):
+    def __init__(self, feeds, seed, checker):
         self._feeds, self._random, self._checker = feeds, Random(f"origin {seed}"), checker
-        self._clock = clock
         self._numbers = itertools.count()
         self.by_id = {}
         self.items = []  # this round's and some of the last one's, oldest first
@@ -75,19 +74,9 @@ class Origin:
         self._checker.counts[f"{cache}: loads overtaken"] += version < len(item.replaced)
         return version, at
 
-    async def load_within_repeat(self, item, cache):
-        """For a cache that relies on the repeat, which must outlast its loads by the relay's clock.
-
-        A step forward brings the repeat early, so a load that spans one is made again.
-        """
-        while True:
-            steps, value = self._clock.forward_steps, await self.load(item, cache)
-            if steps == self._clock.forward_steps:
-                return value
-
     async def answer(self, request):
         """As Varnish's back end."""
         item = self.by_id[request.query["id"]]
         tags = f"{item.source} {item.source}:{TYPE}:id:{quote(item.id, safe='')}"
         headers = {"xkey": tags, "Cache-Control": "max-age=86400"}
-        return web.json_response(await self.load_within_repeat(item, "varnish"), headers=headers)
+        return web.json_response(await self.load(item, "varnish"), headers=headers)

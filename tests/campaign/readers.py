@@ -53,7 +53,7 @@ class Readers:
 
     def __init__(self, stage, seed):
         self._stage, self._random = stage, Random(f"readers {seed}")
-        self.origin = Origin(stage.feeds, seed, stage.checker, stage.clock)
+        self.origin = Origin(stage.feeds, seed, stage.checker)
         self.caches, self.sent_to = [], []
         self.streams = self.purges = self.redis = None
 

@@ -58,14 +58,13 @@ class RelayClock:
         path.write_bytes(bytes(8))
         self._offset, self._history = _shared_number(path), history
         self.launcher = [__file__, str(path)]
-        self.offset = self.forward_steps = 0
+        self.offset = 0
 
     def step_to(self, offset):
         """Every relay's clock is now this many seconds fast."""
         after = time.time()
         self._offset[0] = offset
         self._history.stepped(offset, after, time.time())
-        self.forward_steps += offset > self.offset
         self.offset = offset
 
 

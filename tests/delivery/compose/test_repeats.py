@@ -36,8 +36,44 @@ async def test_a_resource_is_repeated_once_after_its_last_change_even_across_a_r
     rig.clock.advance(30)
     await rig.invalidate("a")
     assert await rig.news() == ["a"]
+    assert [await rig.news(after=wait) for wait in (29, 1)] == [[], ["b"]]
     await rig.start()
-    assert [await rig.news(after=wait) for wait in (29, 1, 29, 1, 600)] == [[], ["b"], [], ["a"], []]
+    assert [await rig.news(after=wait) for wait in (59, 1, 600)] == [[], ["a"], []]
+
+
+@pytest.mark.parametrize("restart", [False, True])
+@pytest.mark.parametrize("told_before_the_step", [False, True])
+@pytest.mark.parametrize("news", ["a", "manual"])
+async def test_a_step_forward_neither_hastens_nor_drops_a_repeat(lite, news, told_before_the_step, restart):
+    await started(lite)
+    await (lite.invalidate("a") if news == "a" else lite.call("POST", "/v1/sources/main/resync", expect=202))
+    first = await lite.news() if told_before_the_step else []
+    lite.clock.step(7200)
+    if restart:
+        await lite.start()
+    assert first + await lite.news() == [news]
+    assert [await lite.news(after=wait) for wait in (59, 1, 600)] == [[], [news], []]
+
+
+async def test_a_step_back_and_its_return_do_not_drop_the_repeat_of_a_change_between_them(lite):
+    await started(lite)
+    lite.clock.advance(1000)
+    lite.clock.step(-500)
+    await lite.invalidate("a")
+    await lite.relay.source_cache.run_once()
+    lite.clock.step(500)
+    assert [await lite.news(after=wait) for wait in (0, 59, 1)] == [["a"], [], ["a"]]
+
+
+async def test_restarts_do_not_put_off_a_long_repeat_for_ever(lite):
+    await started(lite, repeat_after_seconds=7200)
+    await lite.invalidate("a")
+    await lite.news()
+    heard = []
+    for _ in range(2):
+        await lite.start()
+        heard.append(await lite.news(after=3600))
+    assert heard == [[], ["a"]]
 
 
 async def test_a_repeat_says_so_and_claims_no_freshness(lite):

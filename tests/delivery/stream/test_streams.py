@@ -129,6 +129,18 @@ async def test_a_new_reader_gets_the_repeats_of_recent_changes_and_resyncs(rig, 
     assert await reader.news() == ["manual+"]
 
 
+async def test_a_step_forward_does_not_hide_a_recent_change_from_a_new_reader(rig, connect):
+    await stream(rig)
+    await rig.invalidate("old")
+    rig.clock.advance(61)
+    await rig.invalidate("recent")
+    rig.clock.step(7200)
+    reader = await connect(rig)
+    assert await reader.is_quiet()
+    rig.clock.advance(60)
+    assert await reader.news() == ["recent+"]
+
+
 @pytest.mark.parametrize("fields", [{}, {"coalesce_seconds": 0.7}])
 async def test_readers_that_came_at_different_times_come_to_share_their_bytes_and_write_nothing(
     lite, connect, fields, monkeypatch

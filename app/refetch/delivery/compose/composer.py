@@ -15,6 +15,7 @@ from refetch.core.subscription.progress import Message, Position, Progress, Repe
 from refetch.core.subscription.spec import Subscription
 from refetch.delivery.compose import repeats
 from refetch.delivery.compose.batches import Batches
+from refetch.delivery.compose.repeat_delay import RepeatDelays
 from refetch.store.changes import outbox
 from refetch.store.db.database import Database
 from refetch.store.source import baselines
@@ -31,6 +32,8 @@ class Composer:
     def __init__(self, database: Database, source_cache: SourceCache, clock: Clock, relay_url: str) -> None:
         self._database, self._source_cache, self._clock, self._relay_url = database, source_cache, clock, relay_url
         self.batches = Batches(database, clock)
+        self.repeat_delays = RepeatDelays(clock)
+        source_cache.listeners.append(self.repeat_delays.check_clock)
 
     async def compose(self, subscription: Subscription, progress: Progress) -> float:
         """Sets `progress.message` if there is something to send, and moves positions past filtered rows.
@@ -74,7 +77,8 @@ class Composer:
         if reason in _STARTS and not position.replaying and source.gap.seq > source.pruned.seq:
             # Changes after the gap are announced one by one.
             then, changed_at = Position(source.gap.seq), source.gap.at
-        repeat = repeats.after_resync(then.seq, reason, changed_at, subscription.style.repeat_seconds, now)
+        delay = self.repeat_delays.of(subscription.style.repeat_seconds)
+        repeat = repeats.after_resync(then.seq, reason, changed_at, delay, now)
         body = messages.resync(source, reason, subscription.batch_format, now)
         return Message(new_idempotency_key(), body, source.name, then._replace(repeat=repeat))
 
@@ -101,11 +105,13 @@ class Composer:
             position = progress.positions[source.name] = position._replace(
                 repeat=Repeat(position.seq) if seconds else None
             )
-        due_at, head = NEVER, source.sweep_head(now)
+        due_at, head, delay = NEVER, source.sweep_head(now), self.repeat_delays.of(seconds)
         may_sweep = head > position.seq and not position.swept_at <= now < position.swept_at + spec.coalesce_seconds
         # New changes go before repeats, but only briefly, so that a busy feed can't starve the repeats.
-        while position.sweep is None and now >= position.repeat_due_at(seconds) + may_sweep * _CHANGES_FIRST_SECONDS:
-            repeated = await repeats.next_repeat(self._database, source, position, subscription.style, now)
+        while position.sweep is None and now >= repeats.due_at(position, delay) + may_sweep * _CHANGES_FIRST_SECONDS:
+            repeated = await repeats.next_repeat(
+                self._database, source, position, subscription.batch_format, delay, now
+            )
             if repeated.body is not None:
                 return set_message(repeated.body, repeated.then)
             position = progress.positions[source.name] = repeated.then
@@ -137,7 +143,7 @@ class Composer:
             if source.sweep_head(now) > position.seq:  # More changes have come since the sweep began.
                 due_at = now
 
-        return min(due_at, max(now, position.repeat_due_at(seconds)))
+        return min(due_at, max(now, repeats.due_at(position, delay)))
 
     def _heartbeat(self, subscription: Subscription, progress: Progress, source: Source) -> float:
         if subscription.spec.heartbeat_seconds is None or not source.configured:

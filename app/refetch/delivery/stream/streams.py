@@ -8,13 +8,12 @@ from refetch.core.errors import ConflictError, ForbiddenError, InvalidError
 from refetch.core.source.state import Source
 from refetch.core.spelling import suggest
 from refetch.core.subscription import bookmark
-from refetch.core.subscription.progress import Position, Progress, Repeat
+from refetch.core.subscription.progress import Position, Progress
 from refetch.core.subscription.spec import Spec, Subscription
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.delivery.compose import repeats
 from refetch.delivery.compose.composer import Composer
 from refetch.delivery.stream.broadcaster import Broadcaster, Write
-from refetch.store.changes import outbox
 from refetch.store.db.database import Database
 from refetch.store.source.source_cache import SourceCache
 from refetch.store.subscription import subscriptions
@@ -148,24 +147,14 @@ class Streams:
 
     async def _new_bookmark(self, subscription: Subscription) -> str:
         """A new reader's bookmark."""
-        sources, seconds = self._source_cache.sources, subscription.style.repeat_seconds
+        sources, now = self._source_cache.sources, self._clock()
+        delay = self._composer.repeat_delays.of(subscription.style.repeat_seconds)
         positions = {
-            name: Position(source.head, repeat=await self._one_repeat_back(source, seconds) if seconds else None)
+            name: Position(source.head, repeat=await repeats.for_new_reader(self._database, source, delay, now))
             for name, source in sources.items()
             if subscription.spec.follows(name)
         }
         return bookmark.write(subscription, positions, sources)
-
-    async def _one_repeat_back(self, source: Source, seconds: float) -> Repeat | None:
-        """A new reader's repeat position, `seconds` in the past.
-
-        The reader may load an outdated copy of a resource that changed just before it connected, so it gets those
-        repeats.
-        """
-        now, gap = self._clock(), source.gap
-        if gap.reason is not None and gap.at >= now - seconds:
-            return repeats.after_resync(gap.seq, gap.reason, gap.at, seconds, now)
-        return Repeat(min(source.head, await outbox.position_at(self._database, source, now - seconds)))
 
 
 def _naming(source: Source) -> object:

@@ -170,6 +170,12 @@ async def by_seq(database: Database, source: str, after: int, through: int, limi
     return [one._replace(row=_seen_from(one.row, after)) if one.row.key_history else one for one in entries]
 
 
+async def last_change_before(database: Database, source: Source, time: float) -> float | None:
+    """When the last change before `time` was read, if the outbox holds one."""
+    earlier = select(_c.changed_at).where(_c.source == source.name, _c.changed_at < time)
+    return (await database.read(earlier.order_by(_c.seq.desc()).limit(1))).scalar()
+
+
 async def position_at(database: Database, source: Source, time: float) -> int:
     """The position whose backlog is every change read since `time`.
 
