@@ -42,7 +42,13 @@ class RelayProcess:
             "REFETCH_URL": self.url,
             **(env or {}),
         }
-        self.api = httpx.AsyncClient(base_url=self.url, headers=bearer(API_KEY), timeout=30, trust_env=False)
+        self.api = httpx.AsyncClient(
+            base_url=self.url,
+            headers=bearer(API_KEY),
+            timeout=30,
+            trust_env=False,
+            limits=httpx.Limits(keepalive_expiry=2),  # At httpx's usual 5 s, the relay may close it as we send.
+        )
         self.process = None
 
     async def __aenter__(self):
