@@ -3,6 +3,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY alembic alembic
 COPY app app
+COPY client/src client/src
 RUN python -m venv /opt/refetch \
     && /opt/refetch/bin/pip install --no-cache-dir --constraint constraints.txt .
 

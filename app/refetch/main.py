@@ -1,111 +1,42 @@
 """Runs a relay and its HTTP server until a signal stops them."""
 
 import asyncio
-import gc
-import os
 import signal
 import socket
 import sys
-import threading
-import time
-from collections.abc import Callable, Coroutine, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, TypeVar, cast
 
 import structlog
-import uvicorn
 from fastapi import FastAPI
+from starlette.types import Scope
 
 from refetch import dashboard
 from refetch.api.app import create_app
-from refetch.api.server.admission import admit
-from refetch.api.server.connections import BoundedConnection
 from refetch.config.file import Config
 from refetch.config.settings import Settings
 from refetch.core.errors import SetupError
 from refetch.loops import in_background
-from refetch.net.incoming import IncomingConnections
+from refetch.net.incoming import RequestKind
 from refetch.relay import Relay, open_relay
+from refetch.server import process
+from refetch.server.http import Server
 from refetch.store.db.database import cause
 from refetch.upstream.auth import refresh
 
 log = structlog.get_logger()
 
-T = TypeVar("T")
-_STOP_SECONDS = 9
-
-
-def run(main: Coroutine[Any, Any, T]) -> T:
-    if sys.platform == "win32":
-        return asyncio.run(main)
-    import uvloop
-
-    return uvloop.run(main)
-
-
-def listen(port: int, host: str = "127.0.0.1") -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except OSError as error:
-        cause = str(error.strerror).partition(" (")[0]
-        raise SetupError(f"can't listen on {host}:{port}: {cause}. Choose another with --port") from None
-
-
-class Server(uvicorn.Server):
-    """A uvicorn server that limits its connections, and leaves the handling of signals to its caller."""
-
-    def __init__(self, app: Any, incoming: IncomingConnections | None = None) -> None:
-        """`incoming` limits how many connections may be open. Without it, there is no limit."""
-        incoming = incoming or IncomingConnections(sys.maxsize)
-        config = uvicorn.Config(
-            partial(admit, incoming, app),
-            interface="asgi3",
-            http=cast(type[asyncio.Protocol], partial(BoundedConnection, incoming)),
-            ws="none",
-            lifespan="off",
-            log_config=None,
-            access_log=False,
-            timeout_graceful_shutdown=3,
-        )
-        super().__init__(config)
-
-    @contextmanager
-    def capture_signals(self) -> Iterator[None]:
-        yield
-
-
-def _exit_unfinished() -> None:
-    time.sleep(refresh.seconds_to_store_replies())
-    os._exit(1)
+_KINDS: dict[str, RequestKind] = {  # by the last segment of a GET's path
+    "healthz": "probe",
+    "readyz": "probe",
+    "stream": "held",
+    "next": "held",
+}
 
 
 def stop_on_signal() -> asyncio.Event:
-    """Returns an event that SIGINT or SIGTERM sets.
-
-    The process is ended `_STOP_SECONDS` after the signal, even if the database hangs. It waits longer only for the
-    reply to an OAuth token refresh, since that may hold the only copy of the new refresh token.
-    """
-    stop, loop = asyncio.Event(), asyncio.get_running_loop()
-
-    def handle(*_: object) -> None:
-        deadline = threading.Timer(_STOP_SECONDS, _exit_unfinished)
-        deadline.daemon = True
-        deadline.start()
-        with suppress(RuntimeError):  # The event loop may have ended already.
-            loop.call_soon_threadsafe(stop.set)
-
-    for number in signal.SIGINT, signal.SIGTERM:
-        signal.signal(number, handle)
-    return stop
-
-
-def _tune_garbage_collection() -> None:
-    """Makes collections rarer and shorter. A full one walks every imported module, and stalls callbacks for 70 ms."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    """A stop waits for the reply to an OAuth token refresh, which may hold the only copy of the new refresh token."""
+    return process.stop_on_signal(refresh.seconds_to_store_replies)
 
 
 def _shorten_thread_switch_interval() -> None:
@@ -117,6 +48,10 @@ def web_app(relay: Relay) -> FastAPI:
     app = create_app(relay)
     app.include_router(dashboard.router)
     return app
+
+
+def _request_kind(scope: Scope) -> RequestKind:
+    return _KINDS.get(scope["path"].rpartition("/")[2], "ordinary") if scope["method"] == "GET" else "ordinary"
 
 
 def _reload_on_hangup(relay: Relay) -> None:
@@ -150,8 +85,8 @@ async def serve(
         if read_files is not None:
             relay.read_files = lambda: with_port(*read_files())
             _reload_on_hangup(relay)
-        server = Server(web_app(relay), relay.pools.incoming)
-        _tune_garbage_collection()
+        server = Server(web_app(relay), relay.pools.incoming, _request_kind)
+        process.tune_garbage_collection()
         _shorten_thread_switch_interval()
         relay.start()
         serving = asyncio.create_task(server.serve([listener]))

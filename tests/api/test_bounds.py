@@ -8,11 +8,12 @@ from contextlib import suppress
 import pytest
 
 from refetch import main
+from refetch.api import bodies
 from refetch.api.app import create_app
 from refetch.api.routes import baselines
-from refetch.api.server import bodies, connections
 from refetch.core.message.signing import secret_bytes, signed_headers
 from refetch.ingest.baseline import staging
+from refetch.server import connections, http, process
 from refetch.store.subscription import subscriptions
 from tests.support.process import eventually
 from tests.support.rig import API_KEY, NEKTIR, NO_BASELINE, READ_KEY, bearer
@@ -33,9 +34,9 @@ class Site:
         self._writers = []
 
     async def serve(self, app):
-        listener = main.listen(0)
+        listener = http.listen(0)
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)  # so that a reader stalls on little
-        self.address, self.server = listener.getsockname(), main.Server(app)
+        self.address, self.server = listener.getsockname(), http.Server(app)
         self._serving = asyncio.create_task(self.server.serve([listener]))
 
     async def close(self):
@@ -239,7 +240,7 @@ def test_the_end_of_a_response_has_the_deadline_too_on_the_loop_that_serves(monk
             await eventually(site.is_idle, seconds=10)
         await site.close()
 
-    main.run(stall())
+    process.run(stall())
 
 
 async def test_a_response_may_outlast_every_deadline_while_it_is_read(site, monkeypatch):

@@ -13,7 +13,8 @@ from standardwebhooks import WebhookVerificationError
 from refetch.api.app import create_app
 from refetch.api.openapi.callbacks import Callback
 from refetch.core.source.state import Reason
-from refetch.main import Server, listen, web_app
+from refetch.main import web_app
+from refetch.server.http import Server, listen
 from tests.support.process import clean_environment
 from tests.support.rig import API_KEY, NEKTIR, READ_KEY, bearer
 from tests.support.servers import require

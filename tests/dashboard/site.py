@@ -7,8 +7,9 @@ from contextlib import asynccontextmanager
 from aiohttp import web
 from playwright.async_api import async_playwright
 
-from refetch.api.problems import problem
-from refetch.main import Server, listen, web_app
+from refetch.main import web_app
+from refetch.server.http import Server, listen
+from refetch.server.problem import problem
 from tests.support.rig import API_KEY
 from tests.support.servers import require
 

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from refetch import main
 from refetch.demo.prices import PriceCache
+from refetch.server import http
 from tests.cli.terminal import Terminal
 from tests.support.docs import ROOT, code_blocks
 
@@ -80,5 +80,5 @@ def test_a_price_is_kept_until_it_is_named_or_expires(monkeypatch):
 
 
 async def test_a_port_in_use_is_explained(terminal):
-    with main.listen(0) as taken:
+    with http.listen(0) as taken:
         assert "Choose another with --port" in await terminal.refusal("demo", "--port", taken.getsockname()[1])

@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tests.support.docs import ROOT
@@ -18,7 +19,8 @@ def install_wheel(folder):
     with tempfile.TemporaryDirectory(prefix="refetch-source-") as source:
         for line in re.findall(r"^COPY (.*) \S+$", build, re.MULTILINE):
             for name in line.split():
-                (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, Path(source, name))
+                copy = partial(shutil.copytree, symlinks=True) if (ROOT / name).is_dir() else shutil.copy
+                copy(ROOT / name, Path(source, name))
         (command,) = re.findall(r"^RUN python (.*)$", build, re.MULTILINE)
         command = f"{shlex.quote(sys.executable)} {command.replace('/opt/refetch', shlex.quote(str(folder)))}"
         subprocess.run(command, shell=True, cwd=source, check=True, env=os.environ | {"PIP_QUIET": "2"})

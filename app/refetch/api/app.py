@@ -8,6 +8,7 @@ from fastapi import FastAPI
 from starlette.types import Receive, Scope, Send
 
 from refetch.api import problems
+from refetch.api.bodies import Bodies
 from refetch.api.openapi import reference
 from refetch.api.openapi.callbacks import describe_callbacks
 from refetch.api.routes import (
@@ -23,8 +24,8 @@ from refetch.api.routes import (
     trace,
     webhooks,
 )
-from refetch.api.server.bodies import Bodies
 from refetch.relay import Relay
+from refetch.server.problem import Problem
 
 
 class _Api(FastAPI):
@@ -37,7 +38,7 @@ class _Api(FastAPI):
         if self.openapi_schema is not None:
             return self.openapi_schema
         document = super().openapi()
-        document["components"]["schemas"]["Problem"] = problems.Problem.model_json_schema()
+        document["components"]["schemas"]["Problem"] = Problem.model_json_schema()
         reference.describe_routes(document, self.routes)
         return document
 

@@ -1,33 +1,24 @@
-"""Errors, as RFC 9457 problem documents."""
+"""The API's errors, and the problem document that answers each."""
 
 from collections.abc import Mapping, Sequence
-from http import HTTPStatus
 from typing import Any
 
 import structlog
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import ValidationError
 from starlette.exceptions import HTTPException
 
 from refetch.core.errors import ConflictError, ForbiddenError, InvalidError, NotFoundError
-from refetch.core.security.redaction import printable
 from refetch.core.spelling import did_you_mean, keys_at
+from refetch.server.problem import MEDIA_TYPE, problem
 from refetch.store.db.database import UNAVAILABLE, cause
 
 log = structlog.get_logger()
 
-MEDIA_TYPE = "application/problem+json"
 _STATUSES = {ForbiddenError: 403, NotFoundError: 404, ConflictError: 409, InvalidError: 422}
 _MOST_ERRORS = 10
-
-
-class Problem(BaseModel):
-    type: str = Field("about:blank", description="Always `about:blank`, so go by `status`.")
-    title: str = Field(description="The name of the HTTP status.")
-    status: int = Field(description="The HTTP status.")
-    detail: str = Field(description="The cause, in words.")
 
 
 RESPONSES: dict[int | str, dict[str, Any]] = {
@@ -40,11 +31,6 @@ RESPONSES: dict[int | str, dict[str, Any]] = {
         ("503", "The database does not answer. Try again."),
     )
 }
-
-
-def problem(status: int, detail: str, headers: Mapping[str, str] | None = None) -> JSONResponse:
-    body = Problem(title=HTTPStatus(status).phrase, status=status, detail=printable(detail)[:2000])
-    return JSONResponse(body.model_dump(), status, headers, MEDIA_TYPE)
 
 
 def install(app: FastAPI) -> None:

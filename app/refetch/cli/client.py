@@ -43,7 +43,7 @@ class Api:
     def __init__(self) -> None:
         import httpx
 
-        from refetch.config.proxies import proxy_for
+        from refetch.config.forward_proxy import proxy_for
         from refetch.config.settings import load_settings
 
         settings = load_settings()

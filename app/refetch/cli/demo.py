@@ -33,12 +33,12 @@ def demo(
 ) -> None:
     """Run the real relay against a simulated upstream, with no set-up."""
     with working("Starting"):
-        from refetch import main
+        from refetch.server import process
         from refetch.telemetry import configure_logging
 
     configure_logging("error")
     os.environ["no_proxy"] = "*"  # the upstream is on loopback
-    main.run(_Demo().run(port, seconds))
+    process.run(_Demo().run(port, seconds))
 
 
 class _Demo:
@@ -48,11 +48,11 @@ class _Demo:
         self._faults: list[str] = []
 
     async def run(self, port: int, seconds: float | None) -> None:
-        from refetch import main
         from refetch.demo.services import start_services
+        from refetch.server import http
 
         stop = stop_on_hangup()
-        with main.listen(port) as listener:
+        with http.listen(port) as listener:
             async with start_services(
                 listener, self._faults.append, lambda *call: self._inbox.put_nowait(call)
             ) as services:

@@ -66,8 +66,8 @@ def _follow(api: Api, sources: list[str] | None, show: Show) -> NoReturn:
 
 
 async def _receive(secret: str, port: int, show: Show) -> None:
-    from refetch import main
     from refetch.demo.subscriber import Subscriber
+    from refetch.server import http
 
     stop, inbox = stop_on_hangup(), asyncio.Queue[Json]()
     subscriber = Subscriber(
@@ -80,7 +80,7 @@ async def _receive(secret: str, port: int, show: Show) -> None:
         while True:
             show(await inbox.get())
 
-    with main.listen(port) as listener:
+    with http.listen(port) as listener:
         async with subscriber.serving(listener) as url:
             note(f"Listening at {url} for callbacks signed with that secret. Ctrl-C stops.")
             await until(stop, show_all())

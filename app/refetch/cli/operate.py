@@ -23,6 +23,7 @@ def serve(
     from refetch import main
     from refetch.config.file import load_config
     from refetch.config.settings import Settings, load_settings
+    from refetch.server import http, process
     from refetch.telemetry import configure_logging
 
     def read_settings() -> Settings:
@@ -40,12 +41,12 @@ def serve(
                 "secrets are stored in the clear",
                 fix="set REFETCH_ENCRYPTION_KEY to the output of `openssl rand -hex 32`",
             )
-        with main.listen(port, host) as listener:
+        with http.listen(port, host) as listener:
             await main.serve(
                 settings, loaded, listener, main.stop_on_signal(), lambda: (read_settings(), load_config(config))
             )
 
-    main.run(run())
+    process.run(run())
 
 
 def reload(as_json: AsJson = False) -> None:
@@ -72,8 +73,8 @@ def migrate(
     ] = False,
 ) -> None:
     """Bring the database to this release's schema, as `serve` also does."""
-    from refetch import main
     from refetch.config.settings import load_settings
+    from refetch.server import process
     from refetch.store.db.database import starting
     from refetch.store.db.migrate import open_database
     from refetch.store.source import sources
@@ -89,19 +90,19 @@ def migrate(
             await database.close()
 
     with working("Migrating the database"):
-        main.run(run())
+        process.run(run())
     say("The database is up to date." + (" Subscribers will be told to resync." if restored else ""))
 
 
 def backup(file: Annotated[Path, typer.Argument(help="Where to write the copy.")]) -> None:
     """Copy the SQLite database, even while it is being served."""
-    from refetch import main
     from refetch.config.settings import load_settings
+    from refetch.server import process
     from refetch.store.db.backup import back_up
 
     settings = load_settings()
     with working(f"Copying the database to {file}"):
-        main.run(back_up(settings.database_url, file))
+        process.run(back_up(settings.database_url, file))
     if settings.encryption_keys:
         say(f"Wrote {file}. Keep REFETCH_ENCRYPTION_KEY too, somewhere else: the copy can't be served without it.")
     else:

@@ -20,6 +20,7 @@ from refetch.core.message.signing import new_secret
 from refetch.demo.prices import PriceCache
 from refetch.demo.scenario import Scenario
 from refetch.demo.subscriber import Subscriber
+from refetch.server import http
 from refetch.store.db.sqlite import sqlite_url
 
 TTL_SECONDS = 60
@@ -57,7 +58,7 @@ async def start_services(
 
         subscribers = {name: Subscriber(new_secret(), partial(accept, name), tell) for name in ("healthy", "flaky")}
         hooks = {
-            name: await stack.enter_async_context(subscriber.serving(stack.enter_context(main.listen(0))))
+            name: await stack.enter_async_context(subscriber.serving(stack.enter_context(http.listen(0))))
             for name, subscriber in subscribers.items()
         }
         scenario = Scenario(subscribers["flaky"], tell)
@@ -95,8 +96,8 @@ async def start_services(
 
 @asynccontextmanager
 async def serving_app(app: object) -> AsyncIterator[str]:
-    with main.listen(0) as listener:
-        server = main.Server(app)
+    with http.listen(0) as listener:
+        server = http.Server(app)
         serving = asyncio.create_task(server.serve([listener]))
         try:
             yield _url(listener)

@@ -8,8 +8,8 @@ from functools import lru_cache, partial
 
 import httpx
 
+from refetch.config.forward_proxy import proxy_for
 from refetch.config.numbers import as_json
-from refetch.config.proxies import proxy_for
 from refetch.config.source import SourceConfig
 from refetch.core.security.redaction import url_secrets
 from refetch.loops import in_background

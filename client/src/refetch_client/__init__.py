@@ -1,9 +1,9 @@
 """A cache that a Refetch relay keeps right, verified callbacks, and cache tags."""
 
-from refetch_client.cache import AsyncCache, Cache
-from refetch_client.callbacks import verify
-from refetch_client.errors import CycleError, NotCoveredError, RefetchError, SubscriptionError, VerificationError
-from refetch_client.messages import (
+from .cache import AsyncCache, Cache
+from .callbacks import verify
+from .errors import CycleError, NotCoveredError, RefetchError, SubscriptionError, VerificationError
+from .messages import (
     BaselineFile,
     BaselineReady,
     Heartbeat,
@@ -15,7 +15,7 @@ from refetch_client.messages import (
     SubscriptionTest,
     UnknownMessage,
 )
-from refetch_client.tags import Tag, key_tag, list_tag, resource_tag, source_tag
+from .tags import Tag, key_tag, list_tag, resource_tag, source_tag
 
 __all__ = [
     "AsyncCache",

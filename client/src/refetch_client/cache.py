@@ -4,28 +4,22 @@ import asyncio
 import concurrent.futures
 import inspect
 import ssl
-import sys
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Hashable, Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from os import getpid
 from typing import Any, Self, TypeVar
 
-from refetch_client.entries import Entry
-from refetch_client.errors import SubscriptionError
-from refetch_client.lookup import Lookup, add_tags, enclosing_loads
-from refetch_client.reader import Reader
-from refetch_client.relay import Relay
-from refetch_client.store import Clock, Store
-from refetch_client.tags import Tag, resource_tag
+from .clock import HOST_CLOCK, Clock
+from .entries import Entry
+from .errors import SubscriptionError
+from .lookup import Lookup, add_tags, enclosing_loads
+from .reader import Reader
+from .relay import Relay
+from .store import Store
+from .tags import Tag, resource_tag
 
 T = TypeVar("T")
-
-if sys.platform == "linux":
-    _CLOCK: Clock = partial(time.clock_gettime, time.CLOCK_BOOTTIME)  # `monotonic` stops while the machine sleeps
-else:
-    _CLOCK = time.monotonic
 
 
 def _checked(tags: Iterable[Tag]) -> tuple[Tag, ...]:
@@ -63,7 +57,7 @@ class _Base:
         max_entries: int = 10_000,
         load_timeout: float = 30,
         ssl_context: ssl.SSLContext | None = None,
-        clock: Clock = _CLOCK,
+        clock: Clock = HOST_CLOCK,
     ) -> None:
         """`url` is the relay's, and `subscription` is the id of one whose target is `stream`.
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
-from refetch_client.errors import VerificationError
-from refetch_client.messages import Message, parse
+from .errors import VerificationError
+from .messages import Message, parse
 
 _TOLERANCE_SECONDS = 300
 _HEADERS = "webhook-id", "webhook-timestamp", "webhook-signature"

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from refetch_client.tags import Tag
+from .tags import Tag
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable
 from typing import Any
 
-from refetch_client.tags import Tag, source_tag
+from .tags import Tag, source_tag
 
 
 def keys_of(source: str, type: str) -> Hashable:

@@ -5,10 +5,10 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any, Literal, NamedTuple
 
-from refetch_client.entries import Entry
-from refetch_client.errors import CycleError
-from refetch_client.store import Store
-from refetch_client.tags import Tag
+from .entries import Entry
+from .errors import CycleError
+from .store import Store
+from .tags import Tag
 
 Step = Literal["load", "wait", "done"]
 

@@ -7,9 +7,9 @@ from contextvars import ContextVar
 from os import getpid
 from typing import Any, NamedTuple, Self
 
-from refetch_client.loads import Call, Load, Step
-from refetch_client.reader import Reader
-from refetch_client.tags import Tag
+from .loads import Call, Load, Step
+from .reader import Reader
+from .tags import Tag
 
 _LONGEST_WAIT_SECONDS = 86400  # a lock can't wait for infinity
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from refetch_client.tags import key_tag, list_tag, resource_tag, source_tag
+from .tags import key_tag, list_tag, resource_tag, source_tag
 
 
 @dataclass(frozen=True, slots=True)

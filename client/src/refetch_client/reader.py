@@ -9,12 +9,12 @@ from collections import deque
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
-from refetch_client.coverage import Coverage
-from refetch_client.errors import SubscriptionError
-from refetch_client.loads import Load, Loads
-from refetch_client.relay import TIMEOUT_SECONDS, PositionRefusedError, Relay, UnavailableError
-from refetch_client.store import Store
-from refetch_client.stream import Stream
+from .coverage import Coverage
+from .errors import SubscriptionError
+from .loads import Load, Loads
+from .relay import TIMEOUT_SECONDS, PositionRefusedError, Relay, UnavailableError
+from .store import Store
+from .stream import Stream
 
 log = logging.getLogger("refetch_client")
 

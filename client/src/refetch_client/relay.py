@@ -6,7 +6,7 @@ from http.client import HTTPConnection, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-from refetch_client.errors import SubscriptionError
+from .errors import SubscriptionError
 
 TIMEOUT_SECONDS = 5
 _MAX_REPLY_BYTES = 64 * 2**20  # the largest filter is about 20 MB

@@ -2,15 +2,15 @@
 
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 
-from refetch_client.coverage import Coverage
-from refetch_client.entries import Entry
-from refetch_client.errors import NotCoveredError
-from refetch_client.invalidations import Invalidations
-from refetch_client.tags import Tag
-
-Clock = Callable[[], float]
+from .clock import Clock
+from .coverage import Coverage
+from .entries import Entry, keys_of
+from .errors import NotCoveredError
+from .invalidations import Invalidations
+from .messages import Invalidation, Resync
+from .tags import Tag
 
 
 class Store:
@@ -73,6 +73,12 @@ class Store:
         for label in labels:
             for entry in list(self._labelled.get(label, ())):
                 self.discard(entry.key)
+
+    def apply(self, message: Invalidation | Resync) -> None:
+        """Drops the entries that depend on what the message names."""
+        self.invalidate(message.tags)
+        if isinstance(message, Invalidation):
+            self.invalidate({keys_of(message.source, one.type) for one in message.resources if one.key is None})
 
     def clear(self) -> None:
         self.invalidations.add_everything()

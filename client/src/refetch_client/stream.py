@@ -7,9 +7,8 @@ an offset which can only make the relay's times look older than they are, howeve
 
 from datetime import datetime
 
-from refetch_client.entries import keys_of
-from refetch_client.messages import Heartbeat, Invalidation, Resync, parse
-from refetch_client.store import Store
+from .messages import Heartbeat, Invalidation, Resync, parse
+from .store import Store
 
 _SLACK_SECONDS = 0.01  # the relay rounds its times
 _SETTLED_SECONDS = 30  # a slow link must not be asked for one new connection after another
@@ -65,9 +64,7 @@ class Stream:
             self._offset, self._first_sent_at = self._requested_at - sent_at - _SLACK_SECONDS, sent_at
 
         if isinstance(message, Invalidation | Resync):
-            store.invalidate(message.tags)
-        if isinstance(message, Invalidation):
-            store.invalidate({keys_of(message.source, one.type) for one in message.resources if one.key is None})
+            store.apply(message)
         self.position = self._id or self.position
         if isinstance(message, Invalidation | Heartbeat):
             self._learn_names(message)

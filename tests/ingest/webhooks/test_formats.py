@@ -131,7 +131,7 @@ async def test_a_refused_body_is_not_left_inflated_until_the_collector_runs(lite
 async def test_bodies_that_wait_to_be_inflated_are_limited(lite, monkeypatch):
     await started(lite, TOKEN)
     body = gzip.compress(BODY)
-    monkeypatch.setattr("refetch.api.server.bodies.MAX_HELD_BYTES", 2 * len(body))
+    monkeypatch.setattr("refetch.api.bodies.MAX_HELD_BYTES", 2 * len(body))
     replies = await asyncio.gather(*(post(lite, body) for _ in range(10)))
     assert {reply.status_code for reply in replies} == {202, 503}
     assert (await post(lite, body)).status_code == 202

@@ -14,8 +14,8 @@ from starlette.exceptions import HTTPException
 
 from refetch import telemetry
 from refetch.api.access import ADMIN, TheRelay
+from refetch.api.bodies import MAX_BODY_BYTES, InflationQueue
 from refetch.api.schemas import Accepted, SourceName, Time
-from refetch.api.server.bodies import MAX_BODY_BYTES, InflationQueue
 from refetch.core.errors import InvalidError, NotFoundError
 from refetch.ingest.webhooks.formats import (
     InflatedTooLargeError,

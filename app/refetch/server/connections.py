@@ -11,10 +11,11 @@ import socket
 import struct
 from typing import Any
 
+import httptools
 from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
 
-from refetch.api.problems import problem
 from refetch.net.incoming import IncomingConnections
+from refetch.server.problem import problem
 
 HEAD_SECONDS = 10.0
 MAX_HEAD_BYTES = 64 * 1024
@@ -23,16 +24,39 @@ MAX_PIPELINED = 100
 _RESET_ON_CLOSE = struct.pack("ii", 1, 0)
 
 
+class _Parser(httptools.HttpRequestParser):
+    """Declines offers of another protocol, such as the `Upgrade: h2c` that Java's client sends by default.
+
+    httptools stops at the head of such a request, and so would lose its body. The head is parsed again without the
+    offer.
+    """
+
+    head_to_reparse: bytes | None = None
+
+    def feed_data(self, data: Any) -> None:
+        while True:
+            try:
+                return super().feed_data(data)
+            except httptools.HttpParserUpgrade as stop:
+                if self.head_to_reparse is None:  # a CONNECT request
+                    raise
+                data, self.head_to_reparse = self.head_to_reparse + data[stop.args[0] :], None
+
+
 class BoundedConnection(HttpToolsProtocol):
+    parser: _Parser
     _head_timer: asyncio.TimerHandle | None = None  # This runs whenever no request is being answered.
     _unread_timer: asyncio.TimerHandle | None = None  # This runs whenever bytes are waiting to be sent.
     # This counts the bytes received since the parser last reported a head, a piece of a body or the end of a
     # request. The parser may be holding all of them in memory.
     _unparsed = 0
 
-    def __init__(self, incoming: IncomingConnections, **arguments: Any) -> None:
+    def __init__(self, incoming: IncomingConnections, idle_seconds: int, **arguments: Any) -> None:
+        """A connection with no request may stay open for `idle_seconds`, if that is longer than `HEAD_SECONDS`."""
         super().__init__(**arguments)
-        self._incoming = incoming
+        self._incoming, self._idle_seconds = incoming, idle_seconds
+        self.parser = _Parser(self)
+        self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn does for its own parser
 
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(transport)
@@ -58,6 +82,11 @@ class BoundedConnection(HttpToolsProtocol):
 
     def on_headers_complete(self) -> None:
         self._unparsed = 0
+        if self.parser.should_upgrade() and any(name == b"upgrade" for name, _ in self.headers):
+            self.parser.head_to_reparse = self._head_without_upgrade()
+            return
+        # ASGI's `raw_path` and `query_string` can't give back every request target, and a proxy must.
+        self.scope["extensions"] = {"request_target": {"raw": self.url}}
         _cancel(self._head_timer)
         self._incoming.mark_busy(self.transport)
         if len(self.pipeline) >= MAX_PIPELINED:
@@ -71,7 +100,8 @@ class BoundedConnection(HttpToolsProtocol):
 
     def on_message_complete(self) -> None:
         self._unparsed = 0
-        super().on_message_complete()
+        if self.parser.head_to_reparse is None:
+            super().on_message_complete()
 
     def on_response_complete(self) -> None:
         if self.cycle.response_complete:  # Otherwise, a pipelined request is waiting to be answered.
@@ -88,10 +118,16 @@ class BoundedConnection(HttpToolsProtocol):
         super().resume_writing()
         _cancel(self._unread_timer)
 
+    def _head_without_upgrade(self) -> bytes:
+        line = b"%s %s HTTP/%s" % (self.parser.get_method(), self.url, self.parser.get_http_version().encode())
+        return b"\r\n".join(
+            [line, *(b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"), b"\r\n"]
+        )
+
     def _expect_head(self) -> None:
         if not self.transport.is_closing():
             self._incoming.mark_idle(self.transport)
-        self._head_timer = self.loop.call_later(HEAD_SECONDS, self.transport.close)
+        self._head_timer = self.loop.call_later(max(HEAD_SECONDS, self._idle_seconds), self.transport.close)
 
     def _expect_reading(self, unread_before: int | None = None) -> None:
         unread = self.transport.get_write_buffer_size()

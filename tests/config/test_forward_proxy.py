@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 
 from refetch.cli.client import Api
-from refetch.config.proxies import proxy_for
+from refetch.config.forward_proxy import proxy_for
 from refetch.core.errors import SetupError
 from tests.support.rig import API_KEY
 

@@ -1,1 +1,0 @@
-"""Limits on clients' connections and requests."""
