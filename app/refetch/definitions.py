@@ -87,8 +87,8 @@ async def prepare(
                 new.upstreams[name] = Upstream(source, settings, clock, transport, slots)
             if source.webhook_secret_env or source.webhook.handshake_brings_secret:
                 new.webhooks[name] = InboundWebhook(source, settings)
-        for id, table in config.subscriptions.items():
-            place = f"{settings.config_file}: subscriptions.{id}"
+        for group, id, table in config.declared:
+            place = f"{settings.config_file}: {group}.{id}"
             new.declared[id] = table.resolve(settings, place)
             try:
                 await sender.check(new.declared[id][0])

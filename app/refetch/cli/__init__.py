@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from refetch.cli import add, demo, listen, operate, output, prepare, probe, status, subscriptions
+from refetch.cli import add, demo, listen, operate, output, prepare, probe, proxy, status, subscriptions
 from refetch.core.errors import SetupError
 
 
@@ -31,6 +31,7 @@ app = typer.Typer(cls=_Root, no_args_is_help=True, add_completion=False, pretty_
 _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
     "Get started": (demo.demo, prepare.init, add.add, probe.probe, prepare.check),
     "Run the relay": (operate.serve, operate.reload, operate.migrate, operate.backup),
+    "Run a caching proxy": (proxy.proxy,),
     "Ask a running relay": (status.status, status.trace, listen.listen),
 }
 for panel, commands in _PANELS.items():

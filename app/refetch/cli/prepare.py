@@ -93,6 +93,7 @@ def _write_new(path: Path, text: str, mode: int, holding: str) -> bool:
 def check(config: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
     """Validate the config file. Needs no secrets and no network."""
     from refetch.config.file import load_config
+    from refetch.config.proxy import Proxied
 
     loaded = load_config(config)
     sources: list[Json] = [
@@ -102,13 +103,29 @@ def check(config: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
         {"id": id, "target": spec.target, "url": spec.url and mask_url(spec.url), "sources": spec.sources}
         for id, spec in loaded.subscriptions.items()
     ]
+    proxies: list[Json] = []
+    for name, proxy in loaded.proxies.items():
+        proxied = Proxied.of(proxy, loaded.sources)
+        proxies.append({"name": name, "upstream": proxied.origin, "paths": [path.text for path in proxied.paths]})
     variables = {"REFETCH_API_KEY": ["the REST API"]}
-    for group, tables in (("sources", loaded.sources), ("subscriptions", loaded.subscriptions)):
+    for group, tables in (
+        ("sources", loaded.sources),
+        ("subscriptions", loaded.subscriptions),
+        ("proxies", loaded.proxies),
+    ):
         for name, model in tables.items():
             for variable, place in _variables(model.model_dump(), f"{group}.{name}"):
                 variables.setdefault(variable, []).append(place)
     if as_json:
-        print_json({"file": str(config), "sources": sources, "subscriptions": subscriptions, "variables": variables})
+        print_json(
+            {
+                "file": str(config),
+                "sources": sources,
+                "subscriptions": subscriptions,
+                "proxies": proxies,
+                "variables": variables,
+            }
+        )
         return
 
     holds = f"{count(len(sources), 'source')} and {count(len(subscriptions), 'subscription')}"
@@ -120,6 +137,12 @@ def check(config: ConfigFile = CONFIG, as_json: AsJson = False) -> None:
         say()
         rows = ([one["id"], ", ".join(one["sources"] or ["all"]), one["url"] or one["target"]] for one in subscriptions)
         table(["Subscription", "Sources", "Sent to"], rows)
+    if proxies:
+        say()
+        table(
+            ["Proxy", "Upstream", "Stores"],
+            ([one["name"], one["upstream"], ", ".join(one["paths"])] for one in proxies),
+        )
     say()
     table(["`serve` needs", "For"], ([variable, ", ".join(places)] for variable, places in variables.items()))
 

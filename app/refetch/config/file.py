@@ -14,6 +14,7 @@ from refetch.config import plugins
 from refetch.config.list import ListConfig
 from refetch.config.numbers import TypedFloat
 from refetch.config.presets import over_preset, preset_kinds
+from refetch.config.proxy import Proxied, ProxyConfig
 from refetch.config.settings import MIN_KEY_LENGTH, Settings
 from refetch.config.source import SourceConfig
 from refetch.config.timestamp import TimestampConfig
@@ -59,7 +60,7 @@ class Declared(Spec):
         }
         values = self.model_dump(include=set(Spec.model_fields)) | {"headers": self.headers | headers}
         secret = self.secret_env and settings.secret(self.secret_env, f"{place}.secret_env", secret_bytes)
-        token = self.token_env and settings.secret(self.token_env, f"{place}.token_env", _check_token)
+        token = self.token_env and settings.secret(self.token_env, f"{place}.token_env", check_token)
         if self.url_env is None:
             return Spec.model_validate(values), secret, token
         spec = Spec.model_validate(values | {"url": settings.secret(self.url_env, f"{place}.url_env", _check_url)})
@@ -85,7 +86,7 @@ def _check_unmasked(value: str) -> None:
         raise ValueError(f"holds {MASK}, which is how replies mask a value; set the real one")
 
 
-def _check_token(token: str) -> None:
+def check_token(token: str) -> None:
     if len(check_header_value(token)) < MIN_KEY_LENGTH:
         raise ValueError(f"must have {MIN_KEY_LENGTH} characters or more")
 
@@ -99,7 +100,17 @@ class Retention(Model):
 class Config(Model):
     sources: dict[Name, SourceConfig] = {}
     subscriptions: dict[Name, Declared] = {}
+    proxies: dict[Name, ProxyConfig] = {}
     retention: Retention = Retention()
+
+    @property
+    def declared(self) -> list[tuple[str, str, Declared]]:
+        """Every subscription that the file declares: the kind of table that does so, its id and its settings."""
+        found = [("subscriptions", id, table) for id, table in self.subscriptions.items()]
+        for name, proxy in self.proxies.items():
+            stream = Declared(target="stream", sources=proxy.sources, token_env=proxy.token_env, description="A proxy")
+            found.append(("proxies", name, stream))
+        return found
 
     @model_validator(mode="after")
     def _names_known_sources(self) -> Self:
@@ -108,6 +119,17 @@ class Config(Model):
                 if name not in self.sources:
                     hint = suggest(name, list(self.sources))
                     raise ValueError(f'subscriptions.{id}.sources: there is no source "{name}". {hint}')
+        return self
+
+    @model_validator(mode="after")
+    def _proxies_fit(self) -> Self:
+        for name, proxy in self.proxies.items():
+            if name in self.subscriptions:
+                raise ValueError(f"proxies.{name}: declares its own subscription, so remove [subscriptions.{name}]")
+            try:
+                Proxied.of(proxy, self.sources)
+            except ValueError as error:
+                raise ValueError(f"proxies.{name}.{error}") from None
         return self
 
 

@@ -144,10 +144,14 @@ class SourceConfig(ConnectionConfig, Layout, Presentation):
         return digest([*parts, added] if added else parts)
 
     @property
-    def presentation(self) -> dict[str, Any]:
+    def collection_url(self) -> str:
+        """What `{url}` stands for in `refetch_url`: `base_url`, with the parameter that holds the path if any does."""
         path = dict(parse_qsl(urlsplit(self.url).query)).get(self.path_param)
-        url = f"{without_query(self.url)}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
-        templates = {type: text.replace("{url}", url) for type, text in self.refetch_url.items()}
+        return f"{without_query(self.url)}?{self.path_param}={quote(path.rstrip('/'))}" if path else self.base_url
+
+    @property
+    def presentation(self) -> dict[str, Any]:
+        templates = {type: text.replace("{url}", self.collection_url) for type, text in self.refetch_url.items()}
         shown = {"refetch_url": templates, "refetch_batch": self.refetch_batch, "lists": self.lists}
         types_are_fixed = not (self.fields.type or self.webhook.type)
         return shown | {"resource_types": self.resource_types, "types_are_fixed": types_are_fixed}

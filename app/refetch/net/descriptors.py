@@ -22,10 +22,27 @@ class DescriptorBudget(NamedTuple):
 
     @classmethod
     def of(cls, limit: int) -> "DescriptorBudget":
-        if limit < _LEAST:
-            raise SetupError(f"the limit on open files is {limit}, and the relay needs {_LEAST}. Raise `ulimit -n`")
-        part = (limit - _RESERVE) // 32
+        part = _beyond_reserve(limit, "relay") // 32
         return cls(limit, callbacks=14 * part, upstreams=7 * part, incoming=10 * part, imports=part)
+
+
+class ProxyBudget(NamedTuple):
+    """The same for a caching proxy, in which a request that waits for the upstream has a connection to it too."""
+
+    limit: int
+    incoming: int
+    waiting: int  # Each of these may have two more sockets, while two of the upstream's addresses are tried.
+
+    @classmethod
+    def of(cls, limit: int) -> "ProxyBudget":
+        part = _beyond_reserve(limit, "proxy") // 10
+        return cls(limit, incoming=4 * part, waiting=3 * part)
+
+
+def _beyond_reserve(limit: int, process: str) -> int:
+    if limit < _LEAST:
+        raise SetupError(f"the limit on open files is {limit}, and the {process} needs {_LEAST}. Raise `ulimit -n`")
+    return limit - _RESERVE
 
 
 def raise_open_file_limit() -> int:

@@ -98,17 +98,18 @@ class Store:
                     self.discard(entry.key)
 
     def require_coverage(self, tags: Iterable[Tag]) -> None:
-        if objection := self._objection(tags):
+        if objection := self.objection(tags):
             raise NotCoveredError(f"The subscription can't keep this right: {objection}.")
 
     def limit_to_coverage(self, entry: Entry) -> None:
         """Shortens the life of an entry whose changes the subscription might not announce."""
-        if self._objection(entry.tags):
+        if self.objection(entry.tags):
             entry.expire_by(-math.inf)
         elif not all(map(self._is_vouched_for, entry.tags)):
             entry.expire_by(entry.began + self.max_staleness)
 
-    def _objection(self, tags: Iterable[Tag]) -> str | None:
+    def objection(self, tags: Iterable[Tag]) -> str | None:
+        """Why the subscription might not announce a change to one of these tags, if it might not."""
         if self.coverage is None:
             return None
         return next(filter(None, map(self.coverage.objection, tags)), None)
