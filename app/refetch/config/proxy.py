@@ -86,7 +86,9 @@ class Proxied:
         at_origin = [source for source in sources if origin_of(source.url) == origin] or sources
         path_params = frozenset(source.path_param for source in at_origin if source.path_param)
         paths = _prefixes("paths", table.paths or map(_collection, sources), path_params)
-        feeds = (segments(_target(source.endpoint), path_params) for source in at_origin if _is_log(source))
+        own_origins = {origin_of(source.url) for source in at_origin} | {origin}
+        logs = [one for one in all_sources.values() if _is_log(one) and origin_of(one.url) in own_origins]
+        feeds = (segments(_target(source.endpoint), path_params) for source in logs)
         login_headers = frozenset(name.lower() for source in at_origin for name in _login_headers(source))
         for name in table.ignore_headers:
             if name.lower() in login_headers | {"cookie"}:
@@ -111,10 +113,14 @@ def origin_of(url: str) -> str:
 
 
 def collection_path(source: SourceConfig) -> str | None:
-    """The path of the records that a source follows. None if its `url` is an API's base, or only a log of changes."""
-    if (source.path or _is_log(source)) and source.refetch_url.get("*") != "{url}/{id}":
-        return None
-    return _target(source.collection_url)
+    """The path of the records that a source follows.
+
+    None if its `url` is an API's base, a site's root, a log of changes, or an endpoint that takes a query as its body.
+    """
+    is_collection = not (source.path or _is_log(source) or source.body is not None)
+    has_records_beneath = source.refetch_url.get("*") == "{url}/{id}"
+    path = _target(source.collection_url)
+    return path if path != "/" and (is_collection or has_records_beneath) else None
 
 
 def _collection(source: SourceConfig) -> str:

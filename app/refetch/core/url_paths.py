@@ -22,7 +22,7 @@ def segments(target: str, path_params: Collection[str] = ()) -> Segments | None:
     path, _, query = target.partition("?")
     if _may_have_dot_segment(path):
         return None
-    params = dict(parse_qsl(query, errors="surrogateescape")) if path_params else {}
+    params = dict(parse_qsl(query, keep_blank_values=True, errors="surrogateescape")) if path_params else {}
     for name in path_params:
         if name in params:
             value = f"/{params[name]}"

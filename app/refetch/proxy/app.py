@@ -1,5 +1,6 @@
 """The proxy's ASGI app, which answers each request from the cache or from the upstream."""
 
+import asyncio
 import math
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager
@@ -65,6 +66,8 @@ class Proxy:
             await send_error(send, error)
         except CutShortError as error:  # uvicorn closes the connection of a response that is left unfinished.
             self._log("http_response_incomplete", str(error))
+        except asyncio.CancelledError:  # uvicorn cancels the requests that outlast a stop.
+            await send_error(send, ProxyError(503, "proxy_internal_response", "The proxy is stopping. Try again."))
         finally:
             self._free_places += 1
 

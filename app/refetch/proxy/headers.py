@@ -23,6 +23,15 @@ _IGNORED = frozenset(
     b"x-datadog-sampling-priority x-datadog-origin x-datadog-tags".split()
 )
 _IGNORED_PREFIXES = (b"x-b3-", b"x-stripe-client-")
+# WordPress and others let these stand for the method, even on a GET.
+METHOD_HEADERS = frozenset(b"x-http-method-override x-http-method x-method-override".split())
+ONLY_UPSTREAM_ANSWERS = frozenset(b"range if-match if-unmodified-since".split())
+# A hit is found by its key alone. So the key holds every header that can keep a request from the cache, or take
+# another header out of it. The usual values of `Connection` do neither.
+_ALWAYS_IN_KEY = frozenset(b"cache-control pragma content-length transfer-encoding connection".split()).union(
+    METHOD_HEADERS, ONLY_UPSTREAM_ANSWERS
+)
+_USUAL_CONNECTION = frozenset((b"connection", value) for value in b"keep-alive Keep-Alive close Close".split())
 # These say what is wanted, and not who wants it.
 _NOT_OF_THE_CALLER = frozenset(b"cache-control pragma content-length content-type range if-range if-match".split())
 _NEVER_REPLAYED = re.compile(rb"^(set-cookie|age$)|rate-?limit|call-limit|limit-info")
@@ -61,7 +70,8 @@ class KeyRules(NamedTuple):
     @classmethod
     def of(cls, ignore_headers: Iterable[str], login_headers: Iterable[str]) -> "KeyRules":
         ignored = frozenset(name.lower().encode() for name in ignore_headers)
-        return cls(_NOT_FETCHED_WITH | _IGNORED | ignored, frozenset(name.encode() for name in login_headers))
+        left_out = (_NOT_FETCHED_WITH | _IGNORED | ignored) - _ALWAYS_IN_KEY
+        return cls(left_out, frozenset(name.encode() for name in login_headers))
 
     def key(self, target: bytes, headers: Iterable[Header]) -> Key:
         left_out, _, varied = self
@@ -69,6 +79,7 @@ class KeyRules(NamedTuple):
             header
             for header in headers
             if ((name := header[0]) not in left_out and not name.startswith(_IGNORED_PREFIXES)) or name in varied
+            if header not in _USUAL_CONNECTION
         ]
         kept.sort(key=_NAME)  # Headers of one name keep their order, which has a meaning.
         return (target, *kept)

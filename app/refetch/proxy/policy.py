@@ -5,14 +5,11 @@ from typing import Literal, NamedTuple
 
 from refetch.config.proxy import Proxied, Route
 from refetch.core.url_paths import Segments, is_under, matches, segments
-from refetch.proxy.headers import tokens
+from refetch.proxy.headers import METHOD_HEADERS, ONLY_UPSTREAM_ANSWERS, tokens
 from refetch.proxy.request import Request
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
-# WordPress and others let these stand for the method, even on a GET.
-_METHOD_HEADERS = (b"x-http-method-override", b"x-http-method", b"x-method-override")
-_METHOD_PARAM = re.compile(r"[?&](_|%5[Ff])method=")
-_ONLY_UPSTREAM_ANSWERS = (b"range", b"if-match", b"if-unmodified-since")
+_METHOD_PARAM = re.compile(r"[?&](_|%5[Ff])method=")  # Like `METHOD_HEADERS`, it stands for the method.
 _ASKS_FOR_UPSTREAM = (b"no-cache", b"no-store", b"max-age")
 
 
@@ -33,7 +30,7 @@ class PassThrough(NamedTuple):
 
 def treatment(proxied: Proxied, request: Request) -> Cacheable | PassThrough:
     path, names = segments(request.target, proxied.path_params), {name for name, _ in request.headers}
-    names_a_method = not names.isdisjoint(_METHOD_HEADERS) or _METHOD_PARAM.search(request.target) is not None
+    names_a_method = not names.isdisjoint(METHOD_HEADERS) or _METHOD_PARAM.search(request.target) is not None
     may_write = request.method not in _SAFE_METHODS or names_a_method
     if path is None:
         return PassThrough("bypass", may_write)  # The upstream may resolve it to a stored path.
@@ -47,7 +44,7 @@ def treatment(proxied: Proxied, request: Request) -> Cacheable | PassThrough:
         return PassThrough("bypass")
     directives = tokens(request.headers, b"cache-control") | tokens(request.headers, b"pragma")
     refuses_cache = any(directive.startswith(_ASKS_FOR_UPSTREAM) for directive in directives)
-    if refuses_cache or request.has_body or not names.isdisjoint(_ONLY_UPSTREAM_ANSWERS):
+    if refuses_cache or request.has_body or not names.isdisjoint(ONLY_UPSTREAM_ANSWERS):
         return PassThrough("request")
     route = next((route for route in proxied.routes if matches(path, route.path.segments)), None)
     return Cacheable(path, (route.path if route else stored).text, route)

@@ -20,7 +20,7 @@ _BODILESS_STATUSES = (204, 304)
 
 
 class CutShortError(Exception):
-    """The upstream failed after its response had begun, so the caller can't be told why."""
+    """A response failed after it had begun, so the caller can't be told why."""
 
 
 def forwarded(reason: str, *flags: str) -> Header:
@@ -57,6 +57,8 @@ async def send_streamed(send: Send, response: Response, cache_status: Header, re
             copying.result()
     except ProxyError as error:
         raise CutShortError(error.detail) from None
+    except asyncio.CancelledError:
+        raise CutShortError("The proxy stopped before a response had ended.") from None
     finally:
         await cancel(copying, leaving)
 

@@ -1,6 +1,7 @@
 """Requests to the one origin that a proxy talks to. No redirect is followed, and no cookie is kept."""
 
 import asyncio
+import re
 import ssl
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -18,6 +19,8 @@ from refetch.proxy.headers import Header, end_to_end
 CONNECT_SECONDS = 10.0
 BUFFER_SECONDS = 5.0  # A body that takes longer may never end, so its caller gets it as it comes.
 _SET_FOR_UPSTREAM = (b"host", b"expect")
+# aiohttp reads headers that HTTP forbids, and that uvicorn would refuse to send.
+_BAD_NAME, _BAD_VALUE = re.compile(rb"[^\w!#$%&'*+.^`|~-]"), re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 @dataclass
@@ -110,6 +113,8 @@ class Upstream:
                 raise ProxyError(
                     502, "http_protocol_error", f"The upstream answered {answer.status}, which is not HTTP."
                 )
+            if any(_BAD_NAME.search(name) or _BAD_VALUE.search(value) for name, value in answer.raw_headers):
+                raise ProxyError(502, "http_protocol_error", "The upstream sent a header that is not valid HTTP.")
             response = Response(answer, self._buffers, self._timeout)
             try:
                 yield response
