@@ -20,6 +20,7 @@ from tests.support.rig import API_KEY, NEKTIR, NO_BASELINE, READ_KEY, bearer
 from tests.support.subscriber import SECRET
 
 MIB = 1024 * 1024
+JSON = {"Content-Type": "application/json"}
 WEBHOOK = "/v1/sources/main/webhook"
 TAKE_BODIES = [
     (method.upper(), path.format(id="sub", name="main"))
@@ -256,3 +257,19 @@ async def test_a_response_may_outlast_every_deadline_while_it_is_read(site, monk
     await site.serve(app)
     reader, _ = await site.send(head("GET", "/", Connection="close"))
     assert (await rest(reader)).endswith(b"end\r\n0\r\n\r\n")
+
+
+@pytest.mark.parametrize("is_chunked", [False, True])
+async def test_a_request_that_offers_h2c_keeps_its_body_and_its_connection(lite, relay_site, is_chunked):
+    body = json.dumps({"id": "java", "target": "pull"}).encode()
+    offer = {"Connection": "Upgrade, HTTP2-Settings", "Upgrade": "h2c", "HTTP2-Settings": "AAEAAEAA"}
+    start = head("POST", "/v1/subscriptions", len(body), **bearer(API_KEY), **offer, **JSON)
+    if is_chunked:
+        start = start.replace(b"Content-Length: %d" % len(body), b"Transfer-Encoding: chunked")
+        body = b"%x\r\n%s\r\n0\r\n\r\n" % (len(body), body)
+    reader, writer = await relay_site.send(start + body[:5])
+    await lite.source()  # The server reads the first part meanwhile.
+    writer.write(body[5:] + head("GET", "/healthz", Connection="close"))
+    assert await status(reader) == 201
+    assert b"HTTP/1.1 200 OK" in await reader.read()
+    assert (await lite.subscription("java"))["target"] == "pull"

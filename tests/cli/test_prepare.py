@@ -65,6 +65,17 @@ async def test_check_lists_the_variables_of_a_login(terminal):
     assert variables.keys() == {"REFETCH_API_KEY", "ID", "REFRESH", "PEM", "PIN"}
 
 
+async def test_check_shows_what_a_proxy_stores(terminal):
+    terminal.configure(
+        '[sources.a]\nkind = "list"\nurl = "http://a.test/posts?key=hunter2"\n'
+        '[proxies.front]\nsources = ["a"]\ntoken_env = "FRONT_TOKEN"'
+    )
+    report = (await terminal.run("check", "--json")).json
+    assert report["proxies"] == [{"name": "front", "upstream": "http://a.test", "paths": ["/posts"]}]
+    assert report["variables"]["FRONT_TOKEN"] == ["proxies.front.token_env"]
+    assert re.search(r"front +http://a.test +/posts", (await terminal.run("check")).out)
+
+
 async def test_check_names_the_file_the_key_and_the_fix(terminal):
     (terminal.folder / "other.toml").write_text('[sources.a]\nkind = "kinto"\nurl = "http://a.test"\npoll_second = 1')
     error = await terminal.refusal("check", "--config", "other.toml")
