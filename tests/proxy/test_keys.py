@@ -58,12 +58,7 @@ def passed_on(headers):
 
 
 @pytest.mark.parametrize(
-    ("seed", "vary"),
-    [
-        (0, b""),
-        (1, b"user-agent"),
-        *(pytest.param(seed, IGNORED[seed - 2], marks=pytest.mark.slow) for seed in range(2, 7)),
-    ],
+    ("seed", "vary"), [(0, b""), *(pytest.param(*case, marks=pytest.mark.slow) for case in enumerate(IGNORED, 1))]
 )
 async def test_the_upstream_gets_the_same_target_and_only_equal_requests_share_an_entry(site, seed, vary):
     rng, upstream = random.Random(seed), site.upstream
