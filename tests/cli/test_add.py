@@ -22,11 +22,15 @@ async def test_nothing_is_written_until_the_source_is_ready(terminal, serve):
     terminal.configure("# mine\n")
     out = (await terminal.run("add", "orders", url, "--kind=timestamp", status=1)).out
     assert "Nothing was written" in out and 'set order = "oldest_first"' in out and file.read_text() == "# mine\n"
+    assert "[proxies." not in out
 
     report = (await terminal.run("add", "orders", url, "--set", "order=oldest_first", "--json")).json
     assert report["added"] and tomllib.loads(file.read_text())["sources"] == {"orders": report["settings"]}
     assert report["settings"]["paging"] == "offset" and file.read_text().startswith("# mine\n\n[sources.orders]\n")
     assert "already a source" in await terminal.refusal("add", "orders", url)
+
+    terminal.configure("\n".join([file.read_text(), *report["proxy"]["toml"]]))
+    assert [proxy["name"] for proxy in (await terminal.run("check", "--json")).json["proxies"]] == ["orders"]
 
 
 async def test_a_source_that_cannot_be_proven_yet_is_added_but_not_called_ready(terminal, serve):
@@ -66,6 +70,7 @@ async def test_a_collection_that_cannot_be_read_is_named_and_the_others_are_writ
     url = await serve(Starlette(routes=[Route("/{path:path}", answer)]))
     out = (await terminal.run("add", "cms", url, status=1)).out
     assert "have no source: secrets" in out and "The others are ready" in out
+    assert '[proxies.cms]\nsources = ["cms-posts", "cms-products"]\n' in out and "Fill in" not in out
     assert [*tomllib.loads((terminal.folder / "refetch.toml").read_text())["sources"]] == ["cms-posts", "cms-products"]
     assert "already has the source cms-posts" in (await terminal.run("add", "cms", url, "--collection=posts")).out
 
@@ -81,6 +86,7 @@ async def test_each_shared_drive_gets_a_source_and_probe_names_one_that_is_joine
     vendor.drives = {"0AA": "Sales"}
     added = await terminal.run("add", "files", f"{url}/drive/v3", "--kind=google-drive", "--bearer-token-env=TOKEN")
     assert "All 2 sources are ready" in added.out
+    assert "paths = []" in added.out and "Fill in `paths`" in added.out
     assert list(tomllib.loads((terminal.folder / "refetch.toml").read_text())["sources"]) == ["files", "files-sales"]
 
     vendor.drives = {"0AA": "Sales", "0AB": "Legal"}

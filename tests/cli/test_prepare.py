@@ -49,7 +49,7 @@ async def test_the_examples_pass_check_once_uncommented(terminal):
     terminal.configure(re.sub(r"(?m)^# (\[|\w+ = )", r"\1", text) + declared)
     report = (await terminal.run("check", "--json")).json
     assert [source["kind"] for source in report["sources"]] == ["timestamp", "kinto", "nektir-updates"]
-    assert list(report["variables"]) == ["REFETCH_API_KEY", "ERP_KEY", "KINTO_LOGIN", "SHOP_SECRET"]
+    assert list(report["variables"]) == ["REFETCH_API_KEY", "ERP_KEY", "KINTO_LOGIN", "SHOP_SECRET", "ERP_PROXY_TOKEN"]
     assert ("includeDeleted", "true") in load_config(terminal.folder / "refetch.toml").sources["customers"].query
     out = (await terminal.run("check")).out
     assert "3 sources and 1 subscription" in out and "sources.customers.bearer_token_env" in out

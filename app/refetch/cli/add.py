@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from refetch.cli.add_collections import check_some_are_listed, choose, drafts_as_json, listing_problem, show_drafts
+from refetch.cli.add_proxy import show_proxy, suggest_proxy
 from refetch.cli.options import CONFIG, AsJson, ConfigFile
 from refetch.cli.output import Part, count, print_json, say, verbatim, working
 from refetch.cli.probe import MaxRequests, show_findings, show_sample, sleep
@@ -90,8 +91,10 @@ def add(
     if added:
         append_sources(config, tables)
     table, lines = first.table, lines_of(tables)
+    proxy = suggest_proxy(config, name, tables) if added else None
     if as_json:
-        print_json(report.as_json() | {"added": added, "settings": table, "sources": tables, "toml": lines})
+        written = {"added": added, "settings": table, "sources": tables, "toml": lines}
+        print_json(report.as_json() | written | {"proxy": proxy and proxy.as_json()})
         raise typer.Exit(0 if added else 1)
 
     show_sample(report)
@@ -108,6 +111,8 @@ def add(
         raise typer.Exit(1)
     verdict = _ready(len(tables)) if report.ready else ("The source is not proven: see the warning above.", "yellow")
     say(verdict, _next_steps(settings))
+    if proxy:
+        show_proxy(proxy, config)
 
 
 def _add_collections(
@@ -136,6 +141,7 @@ def _add_collections(
     tables = {one.name: one.table for one in drafts if one.table is not None}
     if tables:
         append_sources(config, tables)
+    proxy = suggest_proxy(config, drafter.name, tables) if tables else None
 
     problems = [listing_problem(system)] if system.problem and not named else []
     if failed := [one.collection.name for one in drafts if one.table is None]:
@@ -145,7 +151,7 @@ def _add_collections(
     if as_json:
         outcome = {"ok": not problems, "ready": not (problems or unproven), "added": bool(tables)}
         details = {"collections": drafts_as_json(drafts), "followed": followed, "problems": problems, "notes": notes}
-        print_json(outcome | details | {"sources": tables, "toml": lines})
+        print_json(outcome | details | {"sources": tables, "toml": lines, "proxy": proxy and proxy.as_json()})
         return not problems
 
     show_drafts(drafts)
@@ -162,6 +168,8 @@ def _add_collections(
         say((f"Not proven: {', '.join(unproven)}. See the warnings above.", "yellow"), _next_steps(drafter.settings))
     elif tables:
         say("The others are ready." if problems else _ready(len(tables)), _next_steps(drafter.settings))
+    if proxy:
+        show_proxy(proxy, config)
     return not problems
 
 

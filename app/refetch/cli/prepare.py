@@ -33,6 +33,11 @@ _CONFIG = """\
 # kind = "nektir-updates"
 # url = "https://api.example.com"
 # poll_seconds = 5
+
+# A caching proxy in front of a source's API. `refetch proxy erp` runs it.
+# [proxies.erp]
+# sources = ["customers"]
+# token_env = "ERP_PROXY_TOKEN"
 """
 
 _ENV = """\
@@ -73,6 +78,7 @@ def init() -> None:
         "2. refetch add NAME URL": "Work out that feed's settings. Name the secret: --bearer-token-env ERP_KEY",
         "3. refetch serve": "Run the relay",
         "4. refetch listen": "Watch changes, in a second terminal",
+        "5. refetch proxy NAME": "Cache the API's replies, with the table that `add` shows",
     }
     table(["", ""], steps.items())
 

@@ -24,9 +24,9 @@ def toml_lines(text: str, source: str, corrections: Correction) -> list[str]:
     return [line for place, lines in places.items() for line in (f"# {place}", *lines)]
 
 
-def toml_table(source: str, settings: Mapping[str, Any]) -> list[str]:
-    """Inner tables get dotted keys, so that a line added at the end of the file still belongs to the source."""
-    lines = [f"[sources.{_key(source)}]"]
+def toml_table(table: str, settings: Mapping[str, Any], group: str = "sources") -> list[str]:
+    """Inner tables get dotted keys, so that a line added at the end of the file still belongs to the table."""
+    lines = [f"[{group}.{_key(table)}]"]
     for key, value in settings.items():
         if isinstance(value, dict) and value:
             lines += [f"{_key(key)}.{_key(name)} = {_value(inner)}" for name, inner in value.items()]
