@@ -28,7 +28,7 @@ async def test_the_demo_recovers_from_each_mishap_and_cleans_up(terminal):
         url, key = re.search(r"(http://\S+)/#key=(\S+)", await demo.until("resources.invalidated")).groups()
         assert "refetch.db" in files(terminal)
         async with httpx.AsyncClient(headers={"Authorization": f"Bearer {key}"}, trust_env=False) as client:
-            assert (await client.get(f"{url}/v1/status")).json()["subscriptions"]["total"] == 2
+            assert (await client.get(f"{url}/v1/status")).json()["subscriptions"]["total"] == 3
         for sign in (
             "relay: cursor_expired",
             "relay: flaky is failing",
@@ -46,6 +46,9 @@ async def test_the_demo_recovers_from_each_mishap_and_cleans_up(terminal):
     assert 0 < named < events / 5
     told, ttl = (int(wrong.replace(",", "")) for wrong in re.findall(r"was wrong in ([\d,]+) of", result.out))
     assert told < ttl / 2
+    summary = re.search(r"saved ([\d,]+) of the shop's ([\d,]+) requests. The upstream got ([\d,]+)", result.out)
+    saved, reads, proxied = (int(figure.replace(",", "")) for figure in summary.groups())
+    assert reads == proxied + saved and 2 < proxied < reads / 5
     assert (result.status, result.err) == (0, "")
     assert files(terminal) == [".env", "temporary"]
 
@@ -56,6 +59,11 @@ async def test_the_demo_shows_what_the_readme_does_and_stops_by_itself(terminal)
     without_delay = partial(re.sub, r"[\d.]+ s later +", "")
     assert without_delay(shown) in without_delay(printed)
     assert "The relay read" in printed
+    rows = re.findall(r"^(?:Its 10 replicas|They ask) .*? (\d+) +(\d+) +(\S+)$", printed, re.MULTILINE)
+    (first, _, old), (second, _, same), (third, _, new) = rows
+    assert first == second == "10" and int(third) >= 10 and old == same != new
+    # The proxy may hear of the earlier change only after the first read, which then costs one more request.
+    assert sum(int(proxied) for _, proxied, _ in rows) in (2, 3)
     assert files(terminal) == [".env", "temporary"]
 
 

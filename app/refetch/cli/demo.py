@@ -1,10 +1,10 @@
-"""The demo, as a terminal shows it. Every figure comes from the relay's API, a subscriber or a cache."""
+"""The demo, as a terminal shows it. Every figure comes from the relay's API, the upstream or a consumer of it."""
 
 import asyncio
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -62,11 +62,14 @@ class _Demo:
         say("The temporary folder is removed. To follow your own API, run `refetch init`.")
 
     async def _run_scenario(self, services: "DemoServices", seconds: float | None) -> None:
-        await self._change_one_price(services)
+        product = next(iter(services.scenario.products))
+        await self._change_one_price(services, product)
+        await _read_through_proxy(services, product)
         say(("Now edits come in bursts,", "bold"), " and the relay merges them. Every price is read from")
         say("both caches four times a second. With Refetch, one is wrong until the next poll.")
         self._began = time.monotonic()
-        scenario = [asyncio.create_task(job) for job in (services.scenario.edit(), services.scenario.inject_faults())]
+        jobs = services.scenario.edit(), services.scenario.inject_faults(), services.shop.keep_reading(product)
+        scenario = [asyncio.create_task(job) for job in jobs]
         try:
             before, checks = await services.status(), 0
             while seconds is None or time.monotonic() - self._began < seconds:
@@ -91,11 +94,10 @@ class _Demo:
             for task in scenario:
                 task.cancel()
 
-    async def _change_one_price(self, services: "DemoServices") -> None:
+    async def _change_one_price(self, services: "DemoServices", product: str) -> None:
         from refetch.demo.services import TTL_SECONDS
 
-        product, name = next(iter(services.scenario.products.items()))
-        titles = name, "upstream", "no expiry, with Refetch", f"{TTL_SECONDS} s TTL"
+        titles = services.scenario.products[product], "upstream", "no expiry, with Refetch", f"{TTL_SECONDS} s TTL"
         _show_cells(*((title, "bold") for title in titles))
         _show_price(services, product, "Both caches have the price")
         services.scenario.reprice(product)
@@ -125,6 +127,28 @@ def _introduce(services: "DemoServices") -> None:
     _show_link(services)
     say("Commands   work in another terminal, after:")
     verbatim(f"  export REFETCH_URL={services.url} REFETCH_API_KEY={services.key}")
+    say()
+
+
+async def _read_through_proxy(services: "DemoServices", product: str) -> None:
+    from refetch.demo.shop import REPLICAS
+
+    shop = services.shop
+
+    async def show_row(when: str, read: Callable[[str], Awaitable[set[str]]]) -> None:
+        reads, proxied = shop.reads, services.proxied_requests
+        prices = ", ".join(f"${price}" for price in sorted(await read(product)))
+        cells = when, str(shop.reads - reads), str(services.proxied_requests - proxied), prices
+        _show_cells(*((cell, "") for cell in cells))
+
+    say(("A shop with no cache code", "bold"), " reads that price through `refetch proxy`:")
+    _show_cells(*((title, "bold") for title in ("", "requests", "reached the upstream", "price")))
+    await show_row(f"Its {REPLICAS} replicas ask at once", shop.read)
+    await show_row("They ask again", shop.read)
+    services.scenario.reprice(product)
+    await show_row("They ask until a change shows", shop.read_until_right)
+    say("Try it, and see the Cache-Status header:")
+    verbatim(f"  curl -i '{shop.url_of(product)}'")
     say()
 
 
@@ -191,3 +215,6 @@ async def _sum_up(services: "DemoServices") -> None:
     for name, cache in ("With Refetch", services.invalidated_cache), ("With a TTL", services.ttl_cache):
         reads = f"{cache.wrong_reads:,} of {count(cache.reads, 'read')}"
         say((name, "bold"), f", the price was wrong in {reads}. Upstream fetches: {cache.fetches:,}.")
+    shop, proxied = services.shop, services.proxied_requests
+    requests = f"{shop.reads - proxied:,} of the shop's {count(shop.reads, 'request')}"
+    say(("The proxy", "bold"), f" saved {requests}. The upstream got {proxied:,}.")

@@ -61,7 +61,7 @@ class Scenario:
             (2, "The upstream expires a cursor, halfway through a window.", self._expire_next_cursor),
             (2, "The flaky subscriber goes down.", lambda: setattr(self._flaky, "down", True)),
             (3, "The flaky subscriber comes back.", lambda: setattr(self._flaky, "down", False)),
-            (2, "The upstream answers 503, and asks for a pause.", lambda: self.nektir.fail_next(1, retry_after=1)),
+            (2, "The upstream answers 503, and asks for a pause.", self._fail_next_poll),
             (4, "The upstream loses its history, so the checkpoint expires.", self.nektir.expire_checkpoints),
         ]
         while True:
@@ -78,6 +78,16 @@ class Scenario:
                 self.nektir.expire_cursors()
 
         self.nektir.hook = expire
+
+    def _fail_next_poll(self) -> None:
+        """The proxy sends requests too, and this failure is meant for the relay."""
+
+        async def fail(request: Request) -> None:
+            if request.url.path.endswith("/sync"):
+                self.nektir.hook = None
+                self.nektir.fail_next(1, retry_after=1)
+
+        self.nektir.hook = fail
 
     def _count_stock(self, product: str, silent: bool = False) -> None:
         for store in self.stores:
