@@ -72,7 +72,8 @@ async def test_the_tutorial_works_as_written(tmp_path):
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_commands_parse(page):
-    for line in re.findall(r"^(?:scripts/)?refetch (.*?)(?: 2>.*)?$", "".join(code_blocks(page, "sh")), re.MULTILINE):
+    script = "".join(code_blocks(page, "sh"))
+    for line in re.findall(r"^(?:scripts/)?refetch (.*?)(?: 2>.*| &(?: +#.*)?)?$", script, re.MULTILINE):
         command, words = typer.main.get_command(app), shlex.split(line, comments=True)
         while hasattr(command, "commands"):
             command = command.commands[words.pop(0)]
