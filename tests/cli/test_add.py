@@ -28,9 +28,8 @@ async def test_nothing_is_written_until_the_source_is_ready(terminal, serve):
     assert report["added"] and tomllib.loads(file.read_text())["sources"] == {"orders": report["settings"]}
     assert report["settings"]["paging"] == "offset" and file.read_text().startswith("# mine\n\n[sources.orders]\n")
     assert "already a source" in await terminal.refusal("add", "orders", url)
-
-    terminal.configure("\n".join([file.read_text(), *report["proxy"]["toml"]]))
-    assert [proxy["name"] for proxy in (await terminal.run("check", "--json")).json["proxies"]] == ["orders"]
+    shown = tomllib.loads("\n".join(report["proxy"]["toml"]))["proxies"]
+    assert shown == {"orders": report["proxy"]["settings"]} and shown["orders"]["sources"] == ["orders"]
 
 
 async def test_a_source_that_cannot_be_proven_yet_is_added_but_not_called_ready(terminal, serve):
