@@ -68,7 +68,7 @@ def main():
     parser.add_argument("--events", type=int, default=0, help="publish at least this many")
     parser.add_argument("--faults", type=int, default=50, help="go on until at least this many have taken effect")
     parser.add_argument("--upstreams", type=int, default=20, help="draw at least this many, a third of them lists")
-    parser.add_argument("--readers", action="store_true", help="check what clients, a Redis and a Varnish serve")
+    parser.add_argument("--readers", action="store_true", help="check what clients, proxies, Redis and Varnish serve")
     parser.add_argument(
         "--sabotage", choices=[*SABOTAGES, *readers.SABOTAGES], help="break it on purpose: the run must then fail"
     )

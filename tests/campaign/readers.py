@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
-from tests.campaign import caches, campaign
+from tests.campaign import caches, campaign, proxy_caches
 from tests.campaign.balancer import Balancer
 from tests.campaign.checker import seconds
 from tests.campaign.faults import Faults
@@ -36,7 +36,7 @@ DECK = {
     "clock_step_in_outage": 1,
 }
 SLOW = ["freeze_past_lease"]
-SABOTAGES = ["no_repeat", "keep_overtaken", "no_inherited_tags"]
+SABOTAGES = ["no_repeat", "keep_overtaken", "no_inherited_tags", "deaf_proxy"]
 
 REPEAT_SECONDS = 4  # above the origin's slowest load, as the manual asks
 MAX_STALENESS = 3
@@ -237,6 +237,11 @@ async def open_readers(stage, seed, sabotage=None):
         readers.caches += await enter(
             node_clients(origin, *once, max_staleness=MAX_STALENESS, random=Random(f"node {seed}"), sabotage=sabotage)
         )
+        for name in proxy_caches.ROUTES:
+            proxy = proxy_caches.through_proxy(
+                name, stage, origin, *once, max_staleness=MAX_STALENESS, sabotage=sabotage
+            )
+            readers.caches.append(await enter(proxy))
         async with asyncio.TaskGroup() as group:
             tasks = [group.create_task(readers.keep_reading(cache)) for cache in readers.caches]
             yield readers
@@ -246,4 +251,6 @@ async def open_readers(stage, seed, sabotage=None):
 
 async def run_readers(stage, seed, events, faults, deck=DECK, slow=SLOW, sabotage=None):
     async with open_readers(stage, seed, sabotage) as readers:
-        return await campaign.run_campaign(readers, seed, events, faults, deck, slow, injector=ReaderFaults)
+        landed = await campaign.run_campaign(readers, seed, events, faults, deck, slow, injector=ReaderFaults)
+    proxy_caches.require_hits(stage.checker)
+    return landed
