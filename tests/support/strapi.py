@@ -122,6 +122,11 @@ class Strapi:
     def delete(self, type, id=None, locale="*"):
         self._call("DELETE", self._path(type, id), None, locale)
 
+    def token_for(self, *permissions):
+        """An API token that may do only these, such as `api::tag.tag.find`."""
+        token = {"name": " ".join(permissions), "type": "custom", "lifespan": None, "permissions": permissions}
+        return self._call("POST", "/admin/api-tokens", token)["data"]["accessKey"]
+
     def add_webhook(self, url, headers):
         events = [f"entry.{name}" for name in ("create", "update", "delete", "publish", "unpublish")]
         self._call("POST", "/admin/webhooks", {"name": "Refetch", "url": url, "headers": headers, "events": events})

@@ -6,18 +6,21 @@ import inspect
 import json
 import re
 import tomllib
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from datetime import UTC, datetime
 from email.utils import formatdate
 from typing import NamedTuple
 
 import httpx
+from aiohttp import web
 
+from refetch.clock import HOST_CLOCK
 from refetch.config.file import parse_config
 from refetch.config.settings import settings_from
 from refetch.feeds.engines import open_feed
 from refetch.upstream.client import Upstream
 from tests.support.docs import ROOT, code_blocks
+from tests.support.subscriber import serving
 
 TOKEN = "token-for-the-tests"
 BASIC = "user:password-for-the-tests"
@@ -152,6 +155,25 @@ class Vendor:
             raise
         response.headers["Date"] = formatdate(self.clock(), usegmt=True)
         return response
+
+
+async def serve(stack, mock):
+    """Serves a mock on loopback until `stack` closes. It has the host's clock, no lag, and one resource."""
+
+    async def handle(incoming):
+        url, body = httpx.URL(vendor.origin + incoming.raw_path), await incoming.read()
+        response = await vendor.handle(httpx.Request(incoming.method, url, headers=incoming.raw_headers, content=body))
+        outgoing = web.StreamResponse(status=response.status_code, headers=response.headers.multi_items())
+        with suppress(ConnectionError):
+            await outgoing.prepare(incoming)
+            async for piece in response.aiter_bytes():
+                await outgoing.write(piece)
+        return outgoing
+
+    vendor = mock(HOST_CLOCK, f"http://127.0.0.1:{await stack.enter_async_context(serving(handle))}")
+    vendor.lag = 0
+    vendor.write(1)
+    return vendor
 
 
 def mocks():

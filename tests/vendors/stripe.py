@@ -1,3 +1,5 @@
+from uuid import uuid4
+
 from tests.support.vendor import TOKEN, Vendor, reply, signed
 
 
@@ -12,6 +14,8 @@ class Mock(Vendor):
     forgets = True
 
     def answer(self, request):
+        if request.url.path.startswith("/v1/customers/"):
+            return self.customer(request.url.path.rpartition("/")[2])
         query = request.url.params
         assert request.url.path == "/v1/events"
         assert set(query) <= {"created[gte]", "limit", "starting_after"}
@@ -23,6 +27,11 @@ class Mock(Vendor):
         page, more = self.page(rows, 0, query["limit"])
         events = [self.event(row) for row in page]
         return reply({"object": "list", "url": "/v1/events", "data": events, "has_more": more is not None})
+
+    def customer(self, id):
+        [row] = [row for row in self.rows() if self.id(row.n) == id]
+        customer = {"id": id, "object": "customer", "name": f"Version {row.seq}"}
+        return reply(customer, headers={"Cache-Control": "no-cache, no-store", "Request-Id": f"req_{uuid4().hex}"})
 
     def event(self, row):
         return {

@@ -4,37 +4,17 @@ import asyncio
 from collections import defaultdict
 from contextlib import AsyncExitStack, suppress
 
-import httpx
 import pytest
 import tomlkit
-from aiohttp import web
 
-from refetch.clock import HOST_CLOCK
 from refetch.config.file import parse_config
 from tests.support.process import RelayProcess, eventually
-from tests.support.subscriber import SECRET, Subscriber, serving
-from tests.support.vendor import mocks
+from tests.support.subscriber import SECRET, Subscriber
+from tests.support.vendor import mocks, serve
 
 PAGE = 4
 NUMBERS = range(2, 3 * PAGE + 3)
 QUICK = {"poll_seconds": 5, "max_requests_per_minute": 10_000, "page_size": PAGE}
-
-
-async def serve(stack, mock):
-    async def handle(incoming):
-        url, body = httpx.URL(vendor.origin + incoming.raw_path), await incoming.read()
-        response = await vendor.handle(httpx.Request(incoming.method, url, headers=incoming.raw_headers, content=body))
-        outgoing = web.StreamResponse(status=response.status_code, headers=response.headers.multi_items())
-        with suppress(ConnectionError):
-            await outgoing.prepare(incoming)
-            async for piece in response.aiter_bytes():
-                await outgoing.write(piece)
-        return outgoing
-
-    vendor = mock(HOST_CLOCK, f"http://127.0.0.1:{await stack.enter_async_context(serving(handle))}")
-    vendor.cap, vendor.lag = PAGE, 0
-    vendor.write(1)
-    return vendor
 
 
 def table_of(vendor):
@@ -67,6 +47,8 @@ def hang_on_the_second_page(vendor):
 async def test_no_change_is_lost_to_a_kill(tmp_path):
     async with AsyncExitStack() as stack:
         vendors = {name: await serve(stack, mock) for name, mock in mocks().items()}
+        for vendor in vendors.values():
+            vendor.cap = PAGE
         tables = {name: table_of(vendor) for name, vendor in vendors.items()}
         (tmp_path / "refetch.toml").write_text(tomlkit.dumps({"sources": tables}))
         env = {name: value for vendor in vendors.values() for name, value in vendor.env.items()}
