@@ -76,7 +76,17 @@ async def test_a_caller_is_trusted_for_a_minute_after_its_own_last_200(site):
     assert await site.outcomes(ONE, headers=BOB) == [HIT]
     await site.pass_time(60)
     site.upstream.always(status=404)
-    assert await site.outcomes(ONE, ONE, TWO) == [REPLACED] * 3
+    assert await site.outcomes(ONE, ONE, TWO) == [REPLACED, HIT, REPLACED]
+
+
+async def test_a_404_is_served_for_a_minute_to_a_caller_that_has_had_no_200(site):
+    await site.start()
+    site.upstream.always(status=404)
+    assert await site.outcomes(ONE, ONE) == [STORED, HIT]
+    await site.pass_time(59)
+    assert await site.outcomes(ONE) == [HIT]
+    await site.pass_time(1)
+    assert await site.outcomes(ONE) == [REPLACED]
 
 
 async def test_a_refused_login_loses_its_entries_and_no_other_does(site):

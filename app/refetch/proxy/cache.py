@@ -1,8 +1,8 @@
 """The proxy's entries. The Python client's rules say what is stored, how long it is served, and who shares a fetch.
 
-The proxy adds one rule. It can't tell when a login is revoked, so it serves a caller from the cache only while the
-upstream has lately given that caller a 200. That trust is an entry in the store too, so it counts against the limit
-on memory.
+The proxy adds one rule. It can't tell when a login is revoked, so it serves an entry only if the upstream has lately
+given that very reply, or has lately given its caller a 200. That trust in a caller is an entry in the store too, so it
+counts against the limit on memory.
 
 A thread reads the relay's stream, so every use of the store holds that reader's lock.
 """
@@ -64,7 +64,7 @@ class Cache:
     def find(self, key: Key) -> Reply | None:
         with self._lock:
             entry = self.store.find(key)
-            return entry.value if entry and self.store.find(entry.value.caller) else None
+            return entry.value if entry and self._is_trusted(entry) else None
 
     @asynccontextmanager
     async def lookup(self, key: Key, caller: bytes, labels: Collection[Hashable]) -> AsyncIterator[Lookup]:
@@ -113,7 +113,7 @@ class Cache:
         call, store = lookup.call, self.store
         with self._lock:
             held, awaited = store.peek(call.key), call.load
-            if awaited is None and not store.find(caller):
+            if held and awaited is None and not self._is_trusted(held):
                 store.discard(call.key)
             try:
                 step = self._loads.next_step(call)
@@ -130,6 +130,10 @@ class Cache:
                 lookup.reply = call.result()
                 lookup.role = "alone" if lookup.reply is None else "collapsed" if awaited else "hit"
             return step == "wait"
+
+    def _is_trusted(self, entry: Entry) -> bool:
+        """A 404 shows nothing about a login, since some APIs give it to a revoked one. So it counts only for itself."""
+        return self.store.find(entry.value.caller) is not None or self.store.clock() < entry.began + TRUST_SECONDS
 
     def _trust(self, caller: bytes, asked_at: float) -> None:
         self._keep_marker(caller, [caller], asked_at + TRUST_SECONDS)
