@@ -89,6 +89,22 @@ async def test_a_404_is_served_for_a_minute_to_a_caller_that_has_had_no_200(site
     assert await site.outcomes(ONE) == [REPLACED]
 
 
+async def test_a_read_is_never_older_than_the_callers_last_read_with_no_cache(site):
+    await site.start()
+    no_cache = ALICE | {"Cache-Control": "no-cache", "Pragma": "no-cache"}
+    await site.outcomes(ONE, TWO)
+    assert [(await site.get(ONE, headers)).json for headers in (ALICE, no_cache, ALICE, ALICE)] == [1, 3, 4, 4]
+    assert await site.outcomes(TWO) == [HIT]
+
+    released = site.upstream.hold()
+    slow = await site.begin("GET", "/v1/accounts")
+    await site.upstream.has_received(5)
+    site.upstream.answer = site.upstream.numbered
+    assert (await site.get("/v1/accounts", no_cache)).json == 6
+    released.set()
+    assert [(await slow.read()).json, (await site.get("/v1/accounts")).json] == [5, 7]
+
+
 async def test_a_refused_login_loses_its_entries_and_no_other_does(site):
     await site.start()
     await site.get(ONE, BOB)

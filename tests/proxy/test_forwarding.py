@@ -28,6 +28,8 @@ async def test_some_requests_for_a_stored_reply_still_go_upstream_as_they_are(si
         assert (got.status, got.body, got.cache) == (206, packed, "fwd=request")
         expected = [(name.lower().encode(), value.encode()), (b"accept-encoding", b"gzip")]
         assert site.upstream.requests[-1].headers[2:] == expected
+    site.upstream.always()
+    await site.get(ONE)
     for method, status in ("HEAD", 200), ("OPTIONS", 304), ("DELETE", 204):
         assert await site.outcomes(ONE) == [HIT]
         site.upstream.always(status=status, headers={"Content-Length": "5" if status != 204 else "0"})

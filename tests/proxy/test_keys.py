@@ -106,6 +106,8 @@ async def test_the_upstream_gets_the_same_target_and_only_equal_requests_share_a
             seen["stored" if may_store else "passed"] += 1
             if may_store:
                 entries[key] = got.json
+            elif set(headers) & set(FOR_UPSTREAM) == {(b"Cache-Control", b"no-cache")}:
+                entries.pop(key, None)
     assert len(site.relay.requests) == relay_requests
     assert len(seen) == 4 and min(seen.values()) > 30, seen
 

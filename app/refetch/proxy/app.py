@@ -78,6 +78,8 @@ class Proxy:
         try:
             async with self._send_upstream(request, request.headers) as response:
                 clear_if_write()
+                if how.reason == "request" and not request.has_body:  # The next read must not be older than this one.
+                    self.cache.forget_request(self._rules.key(request.raw_target, request.headers))
                 self.metrics.requests["passed"] += 1
                 await send_streamed(send, response, forwarded(how.reason), request)
         except ProxyError as error:

@@ -12,7 +12,7 @@ import math
 from collections.abc import AsyncIterator, Collection, Hashable, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, cast
 
 from refetch._client.entries import Entry
 from refetch._client.errors import NotCoveredError
@@ -21,7 +21,7 @@ from refetch._client.reader import Reader
 from refetch._client.relay import Relay
 from refetch._client.tags import source_tag
 from refetch.proxy import dependencies
-from refetch.proxy.headers import Key
+from refetch.proxy.headers import CACHE_HEADERS, Key
 from refetch.proxy.reply import STORED_STATUSES, Reply
 from refetch.proxy.store import ReplyStore
 
@@ -105,6 +105,11 @@ class Cache:
         with self._lock:
             self.store.invalidate([caller])
 
+    def forget_request(self, key: Key) -> None:
+        """Drops the reply that this request would have had without `no-cache`, even if that is still being fetched."""
+        with self._lock:
+            self.store.invalidate([_request_label(key)])
+
     def clear(self) -> None:
         with self._lock:
             self.store.clear()
@@ -123,7 +128,7 @@ class Cache:
             if step == "load":
                 assert call.load is not None
                 lookup.role = "fetch"
-                call.load.entry.labels.update([caller, *labels])
+                call.load.entry.labels.update([caller, _request_label(cast(Key, call.key)), *labels])
                 if held:
                     lookup.replaced, lookup.watch = held.value, self._keep_marker(object(), held.labels, math.inf)
             elif step == "done":
@@ -144,3 +149,9 @@ class Cache:
         marker.labels.update(labels)
         self.store.keep(marker)
         return marker
+
+
+def _request_label(key: Key) -> Hashable:
+    """A hash, since a key may be large and the store remembers what it has invalidated. A collision costs one miss."""
+    target, *headers = key
+    return hash((target, *(header for header in headers if header[0] not in CACHE_HEADERS)))

@@ -25,6 +25,7 @@ _IGNORED = frozenset(
 _IGNORED_PREFIXES = (b"x-b3-", b"x-stripe-client-")
 # WordPress and others let these stand for the method, even on a GET.
 METHOD_HEADERS = frozenset(b"x-http-method-override x-http-method x-method-override".split())
+CACHE_HEADERS = frozenset([b"cache-control", b"pragma"])
 ONLY_UPSTREAM_ANSWERS = frozenset(b"range if-match if-unmodified-since".split())
 # A hit is found by its key alone. So the key holds every header that can keep a request from the cache, or take
 # another header out of it. The usual values of `Connection` do neither.
