@@ -105,6 +105,13 @@ async def test_a_read_is_never_older_than_the_callers_last_read_with_no_cache(si
     assert [(await slow.read()).json, (await site.get("/v1/accounts")).json] == [5, 7]
 
 
+async def test_a_client_that_always_sends_no_cache_gets_hits_once_both_its_headers_are_ignored(site):
+    java = ALICE | {"Cache-Control": "no-cache", "Pragma": "no-cache"}
+    for ignored, outcomes in (["Pragma"], ["fwd=request"] * 2), (["Cache-Control", "Pragma"], [STORED, HIT]):
+        await site.start(ignore_headers=ignored)
+        assert await site.outcomes(ONE, ONE, headers=java) == outcomes
+
+
 async def test_a_refused_login_loses_its_entries_and_no_other_does(site):
     await site.start()
     await site.get(ONE, BOB)

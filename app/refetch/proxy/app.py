@@ -55,7 +55,7 @@ class Proxy:
             if self._free_places < 0:
                 raise ProxyError(503, "connection_limit_reached", "Too many requests are waiting for the upstream.")
             request = Request(scope, receive)
-            treated = treatment(self._proxied, request)
+            treated = treatment(self._proxied, self._rules, request)
             if isinstance(treated, PassThrough):
                 await self._pass_through(request, treated, send)
             else:

@@ -28,8 +28,8 @@ METHOD_HEADERS = frozenset(b"x-http-method-override x-http-method x-method-overr
 CACHE_HEADERS = frozenset([b"cache-control", b"pragma"])
 ONLY_UPSTREAM_ANSWERS = frozenset(b"range if-match if-unmodified-since".split())
 # A hit is found by its key alone. So the key holds every header that can keep a request from the cache, or take
-# another header out of it. The usual values of `Connection` do neither.
-_ALWAYS_IN_KEY = frozenset(b"cache-control pragma content-length transfer-encoding connection".split()).union(
+# another header out of it. The usual values of `Connection` do neither, nor do `CACHE_HEADERS` that are ignored.
+_ALWAYS_IN_KEY = frozenset(b"content-length transfer-encoding connection".split()).union(
     METHOD_HEADERS, ONLY_UPSTREAM_ANSWERS
 )
 _USUAL_CONNECTION = frozenset((b"connection", value) for value in b"keep-alive Keep-Alive close Close".split())

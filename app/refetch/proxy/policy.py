@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from refetch.config.proxy import Proxied, Route
 from refetch.core.url_paths import Segments, is_under, matches, segments
-from refetch.proxy.headers import METHOD_HEADERS, ONLY_UPSTREAM_ANSWERS, tokens
+from refetch.proxy.headers import CACHE_HEADERS, METHOD_HEADERS, ONLY_UPSTREAM_ANSWERS, KeyRules, tokens
 from refetch.proxy.request import Request
 
 _SAFE_METHODS = ("GET", "HEAD", "OPTIONS", "TRACE")
@@ -28,7 +28,7 @@ class PassThrough(NamedTuple):
     is_write: bool = False
 
 
-def treatment(proxied: Proxied, request: Request) -> Cacheable | PassThrough:
+def treatment(proxied: Proxied, rules: KeyRules, request: Request) -> Cacheable | PassThrough:
     path, names = segments(request.target, proxied.path_params), {name for name, _ in request.headers}
     names_a_method = not names.isdisjoint(METHOD_HEADERS) or _METHOD_PARAM.search(request.target) is not None
     may_write = request.method not in _SAFE_METHODS or names_a_method
@@ -42,7 +42,7 @@ def treatment(proxied: Proxied, request: Request) -> Cacheable | PassThrough:
         return PassThrough("method", may_write and (names_a_method or not only_reads))
     if path in proxied.feeds:
         return PassThrough("bypass")
-    directives = tokens(request.headers, b"cache-control") | tokens(request.headers, b"pragma")
+    directives = (token for name in CACHE_HEADERS - rules.left_out for token in tokens(request.headers, name))
     refuses_cache = any(directive.startswith(_ASKS_FOR_UPSTREAM) for directive in directives)
     if refuses_cache or request.has_body or not names.isdisjoint(ONLY_UPSTREAM_ANSWERS):
         return PassThrough("request")
