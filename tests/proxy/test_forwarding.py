@@ -5,6 +5,7 @@ import gzip
 import socket
 
 import h11
+import httpx
 import pytest
 
 from refetch.proxy import request as proxy_request
@@ -36,6 +37,22 @@ async def test_some_requests_for_a_stored_reply_still_go_upstream_as_they_are(si
         got = await site.send(method, ONE)
         assert (got.status, got.body, got.cache) == (status, b"", "fwd=method")
         assert got.headers.get("content-length") == ("5" if method == "HEAD" else None)
+
+
+async def test_a_client_keeps_its_login_through_a_redirect_within_the_upstream(site):
+    await site.start()
+    origin = f"http://{site.upstream.host}"
+    moved = response(status=301, headers={"Location": f"{origin}{TWO}?a=1"})
+    site.upstream.answer = lambda request: moved if request.number == 1 else response()
+    async with httpx.AsyncClient(follow_redirects=True, trust_env=False) as client:
+        got = await client.get(f"http://127.0.0.1:{site.address[1]}{ONE}", headers=ALICE)
+    followed = site.upstream.requests[1]
+    assert (followed.target, followed.header(b"authorization")) == (f"{TWO}?a=1".encode(), b"Bearer alice")
+    assert got.headers["cache-status"] == f"refetch; {STORED}"
+    elsewhere = f"{origin}0/a", f"{origin}//a", f"{origin}/\\a", f"https://{site.upstream.host}/a"
+    for status, location in (201, f"{origin}/a"), *((302, one) for one in elsewhere):
+        site.upstream.always(status=status, headers={"Location": location})
+        assert (await site.get(ONE)).headers["location"] == location
 
 
 async def test_bodies_are_streamed_both_ways(site):

@@ -80,6 +80,8 @@ class Upstream:
         self, origin: str, tls: ssl.SSLContext, forward_proxy: str | None, timeout: float, buffers: Buffers
     ) -> None:
         self._origin, self._timeout, self._buffers = URL(origin), timeout, buffers
+        # A path that starts with two slashes would be read as a host, so it needs its origin.
+        self._own_location = re.compile(re.escape(origin.encode()) + rb"(?=/(?![/\\\s]))", re.IGNORECASE)
         self._session = aiohttp.ClientSession(
             # The proxy limits its requests, and each takes one connection at a time.
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=tls),
@@ -116,10 +118,19 @@ class Upstream:
             if any(_BAD_NAME.search(name) or _BAD_VALUE.search(value) for name, value in answer.raw_headers):
                 raise ProxyError(502, "http_protocol_error", "The upstream sent a header that is not valid HTTP.")
             response = Response(answer, self._buffers, self._timeout)
+            if 300 <= response.status < 400:
+                response.headers = [self._back_to_proxy(header) for header in response.headers]
             try:
                 yield response
             finally:
                 response.free_buffer()
+
+    def _back_to_proxy(self, header: Header) -> Header:
+        """Takes the upstream's origin off a `Location`. Clients drop their login on a redirect to another origin."""
+        name, value = header
+        if name == b"location" and (origin := self._own_location.match(value)):
+            return name, value[origin.end() :]
+        return header
 
     async def _extending(self, deadline: asyncio.Timeout, body: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
         """Starts the wait for the response again with each piece of the request's body, so an upload may be long."""
