@@ -41,6 +41,8 @@ async def test_it_logs_no_target_or_secret_and_lets_requests_end_when_told_to_st
         started = json.loads(log.read_text().splitlines()[0])
         site.address = started["host"], started["port"]
         assert started["host"] == "127.0.0.1"
+        process.send_signal(signal.SIGHUP)
+        await until(lambda: "SIGHUP is ignored" in log.read_text())
 
         for answer in None, b"hunter2\r\n\r\n", response(headers={"X": "hunter2\x01"}), CHUNKED + b"hunter2\r\n":
             upstream.answer = lambda _, answer=answer: answer

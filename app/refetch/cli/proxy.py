@@ -1,5 +1,6 @@
 """Running a caching proxy."""
 
+import signal
 from dataclasses import replace
 from typing import Annotated
 
@@ -15,6 +16,8 @@ def proxy(
     port: Annotated[int, typer.Option(min=0, max=65535)] = 8081,
 ) -> None:
     """Cache an API's replies, and drop them when the relay announces a change."""
+    import asyncio
+
     import structlog
 
     from refetch.config.file import load_config
@@ -25,15 +28,18 @@ def proxy(
 
     settings = replace(load_settings(), config_file=str(config))
     configure_logging(settings.log_level)
-    loaded = load_config(config)
+    log, loaded = structlog.get_logger(), load_config(config)
 
     async def run() -> None:
         stop = process.stop_on_signal()
+        if hasattr(signal, "SIGHUP"):  # It reloads a relay, so it may be sent to every `refetch` process.
+            advice = "SIGHUP is ignored. Restart the proxy to apply a change to its table"
+            asyncio.get_running_loop().add_signal_handler(signal.SIGHUP, log.warning, advice)
         with http.listen(port, host) as listener:
             async with serving(name, loaded, settings, listener) as served:
                 process.tune_garbage_collection()
                 served.ended.add_done_callback(lambda _: stop.set())
                 await stop.wait()
-                structlog.get_logger().info("stopping")
+                log.info("stopping")
 
     process.run(run())
