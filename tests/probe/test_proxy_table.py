@@ -12,6 +12,8 @@ SOURCES = {
     "pages": {"kind": "wordpress", "url": "https://example.com/?rest_route=/wp/v2/pages"},
     "catalog": {"kind": "nektir-updates", "url": "https://example.com"},
     "starred": {"kind": "list", "url": "https://example.com/v1/*/items"},
+    "billing": {"kind": "stripe", "url": "https://example.com"},
+    "daily": {"kind": "list", "url": "https://example.com/rates", "poll_seconds": 86400},
     "elsewhere": {"kind": "list", "url": "https://example.org/items"},
 }
 
@@ -45,6 +47,13 @@ def test_a_table_whose_paths_are_unknown_is_refused_until_they_are_filled_in(sou
         stored_paths(table)
     table.settings["paths"].append("/v1/products")
     assert stored_paths(table) == ["/v1/products"]
+
+
+def test_max_staleness_allows_for_slow_polls_unless_the_user_has_set_it():
+    assert suggested("shop", ["posts", "billing"]).settings["max_staleness_seconds"] == 900
+    assert stored_paths(suggested("shop", ["daily"])) == ["/rates"]
+    blog = {"sources": ["posts"], "token_env": "TOKEN", "max_staleness_seconds": 60}
+    assert suggested("shop", ["daily"], proxies={"blog": blog}).settings["max_staleness_seconds"] == 60
 
 
 def test_the_name_of_a_subscription_or_of_another_apis_proxy_is_not_taken():

@@ -13,6 +13,7 @@ from refetch.core.fields import HeaderName, HttpUrl, Model, Name
 from refetch.core.spelling import suggest
 from refetch.core.url_paths import ANY_SEGMENT, Segments, is_under, segments
 
+DEFAULT_MAX_STALENESS_SECONDS, LONGEST_MAX_STALENESS_SECONDS = 300, 86400
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -29,7 +30,7 @@ class ProxyConfig(Model):
     routes: list[RouteConfig] = []
     read_posts: list[str] = []
     ignore_headers: list[HeaderName] = []
-    max_staleness_seconds: float = Field(300, ge=0.1, le=86400)
+    max_staleness_seconds: float = Field(DEFAULT_MAX_STALENESS_SECONDS, ge=0.1, le=LONGEST_MAX_STALENESS_SECONDS)
     max_age_seconds: float = Field(1800, ge=0.1, le=365 * 86400)
     max_megabytes: float = Field(256, ge=1, le=1_000_000)
     timeout_seconds: float = Field(60, ge=0.01, le=3600)  # for which the upstream may be silent

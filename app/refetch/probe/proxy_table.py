@@ -1,13 +1,23 @@
 """The `[proxies.NAME]` table that would put a caching proxy in front of sources that have just been added."""
 
 import itertools
+import math
 import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from refetch.config.file import Config
-from refetch.config.proxy import Proxied, ProxyConfig, collection_path, origin_of
+from refetch.config.proxy import (
+    DEFAULT_MAX_STALENESS_SECONDS,
+    LONGEST_MAX_STALENESS_SECONDS,
+    Proxied,
+    ProxyConfig,
+    collection_path,
+    origin_of,
+)
 from refetch.probe.toml import toml_table
+
+_POLLS_WITHIN_MAX_STALENESS = 3
 
 
 class ProxyTable(NamedTuple):
@@ -38,6 +48,11 @@ def proxy_table(config: Config, name: str, added: Sequence[str]) -> ProxyTable:
         name = _free_name(config, name)
         settings = {"sources": [], "token_env": _token_variable(name)}
     settings["sources"] += added
+
+    # With less, entries would expire between polls although nothing had changed. A user's own limit is a promise.
+    longest_poll = max(config.sources[source].poll_seconds for source in settings["sources"])
+    if (staleness := _POLLS_WITHIN_MAX_STALENESS * longest_poll) > DEFAULT_MAX_STALENESS_SECONDS:
+        settings.setdefault("max_staleness_seconds", min(math.ceil(staleness), LONGEST_MAX_STALENESS_SECONDS))
 
     collections = [collection_path(config.sources[source]) for source in added]
     stored = settings.get("paths", [])
