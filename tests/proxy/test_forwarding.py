@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import socket
+from contextlib import closing
 
 import h11
 import httpx
@@ -139,6 +140,24 @@ async def test_a_reply_that_is_cut_short_never_looks_whole_to_the_caller(site):
             await site.get("/not-stored")
     site.upstream.always()
     assert await site.outcomes(ONE) == [STORED]
+
+
+async def test_a_caller_that_speaks_http_1_0_gets_no_chunks_and_a_reset_if_the_reply_is_cut_short(site):
+    async def get(target):
+        reader, writer = await asyncio.open_connection(*site.address)
+        with closing(writer):
+            writer.write(f"GET {target} HTTP/1.0\r\n\r\n".encode())
+            head, _, body = (await reader.read()).partition(b"\r\n\r\n")
+        assert b"transfer-encoding" not in head
+        return body
+
+    await site.start()
+    large = bytes(range(256)) * 4096
+    site.upstream.answer = lambda _: CHUNKED + chunk(large) + chunk(b"end") + chunk(b"")
+    assert [await get(ONE), await get("/not-stored")] == [large + b"end"] * 2
+    site.upstream.answer = lambda request: request.writer.write(CHUNKED + chunk(b"whol"))
+    with pytest.raises(ConnectionResetError):
+        await get("/not-stored")
 
 
 async def test_an_upstream_that_does_not_speak_http_gives_502(site):

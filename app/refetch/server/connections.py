@@ -12,7 +12,7 @@ import struct
 from typing import Any
 
 import httptools
-from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol
+from uvicorn.protocols.http.httptools_impl import STATUS_LINE, HttpToolsProtocol, RequestResponseCycle
 
 from refetch.net.incoming import IncomingConnections
 from refetch.server.problem import problem
@@ -21,7 +21,7 @@ HEAD_SECONDS = 10.0
 MAX_HEAD_BYTES = 64 * 1024
 UNREAD_SECONDS = 60.0
 MAX_PIPELINED = 100
-_RESET_ON_CLOSE = struct.pack("ii", 1, 0)
+_RESET_ON_CLOSE, _USUAL_CLOSE = struct.pack("ii", 1, 0), struct.pack("ii", 0, 0)
 
 
 class _Parser(httptools.HttpRequestParser):
@@ -93,6 +93,8 @@ class BoundedConnection(HttpToolsProtocol):
             self._cut_off()
         else:
             super().on_headers_complete()
+            if self.scope["http_version"] == "1.0":
+                self._send_without_chunks(self.cycle)
 
     def on_body(self, body: bytes) -> None:
         self._unparsed = 0
@@ -124,6 +126,26 @@ class BoundedConnection(HttpToolsProtocol):
             [line, *(b"%s: %s" % header for header in self.headers if header[0] != b"upgrade"), b"\r\n"]
         )
 
+    def _send_without_chunks(self, cycle: RequestResponseCycle) -> None:
+        """uvicorn sends a body of unknown length in chunks, even to HTTP/1.0, which has none.
+
+        There, the body ends when the connection closes. So a close before its end is made a reset.
+        """
+        send, has_length = cycle.send, True
+
+        async def send_as_it_is(message: Any) -> None:
+            nonlocal has_length
+            if message["type"] == "http.response.start":
+                has_length = any(name.lower() == b"content-length" for name, _ in message.get("headers", ()))
+            if not has_length and not self.transport.is_closing():
+                # uvicorn is told that each piece is all that remains of a body whose length it knows.
+                cycle.chunked_encoding, cycle.expected_content_length = False, len(message.get("body", b""))
+                is_last = message["type"] == "http.response.body" and not message.get("more_body")
+                self._set_linger(_USUAL_CLOSE if is_last else _RESET_ON_CLOSE)
+            await send(message)
+
+        cycle.send = send_as_it_is  # type: ignore[method-assign]
+
     def _expect_head(self) -> None:
         if not self.transport.is_closing():
             self._incoming.mark_idle(self.transport)
@@ -146,8 +168,11 @@ class BoundedConnection(HttpToolsProtocol):
 
     def _cut_off(self) -> None:
         """Closes with a TCP reset, which also frees the megabytes that the kernel may have queued for the client."""
-        self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, _RESET_ON_CLOSE)
+        self._set_linger(_RESET_ON_CLOSE)
         self.transport.abort()
+
+    def _set_linger(self, option: bytes) -> None:
+        self.transport.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, option)
 
 
 def _cancel(timer: asyncio.TimerHandle | None) -> None:
