@@ -7,7 +7,7 @@ import statistics
 import pytest
 
 from refetch.core.subscription.backlog import EXACT_ROWS, Backlog, BacklogRow, bands
-from refetch.core.subscription.progress import Position
+from refetch.core.subscription.position import Position
 from refetch.core.subscription.spec import Filter
 
 

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from refetch.core.message.messages import Body
 from refetch.core.source.state import Source
 from refetch.core.status.verdict import SubscriptionHealth, judge, measure, subscription_trouble
-from refetch.core.subscription.progress import Attempt, Message, Position, Progress, Sweep, state_of
+from refetch.core.subscription.position import Position, Sweep
+from refetch.core.subscription.progress import Attempt, Message, Progress, state_of
 
 INTERVALS = {"quick": 1, "slow": 300}
 FOLLOWED = {"all": None, "of_quick": {"quick"}, "of_slow": {"slow"}}
@@ -55,15 +56,16 @@ class World:
     def compose(self, name, id):
         progress, source = self.progress[id], self.sources[name]
         position = progress.position(name)
-        if (id, name) in self.acknowledged and progress.message is None and source.head > position.seq:
+        if (id, name) in self.acknowledged and not progress.window and source.head > position.seq:
             sweep = Sweep(source.head, source.fresh.as_of)
             position = progress.positions[name] = position._replace(sweep=sweep, fresh_as_of=position.freshness(source))
-            progress.message = Message("key", Body("resources.invalidated", b"", 1), name, position.after_batch(None))
+            progress.window = [Message("key", Body("resources.invalidated", b"", 1), name, position.after_batch(None))]
 
     def answer(self, _name, id, error=None):
         progress = self.progress[id]
-        if (message := progress.message) and progress.mode == "active":
-            progress.settle(Attempt("key", "", 1, self.now, 0, 500 if error else 204, error))
+        if progress.window and progress.mode == "active":
+            (message,) = progress.window
+            progress.settle([Attempt("key", "", 1, self.now, 0, 500 if error else 204, error)])
             if error is None:
                 self.acknowledged[id, message.source] = message.then.seq
 

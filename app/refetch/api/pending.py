@@ -7,7 +7,7 @@ from dataclasses import replace
 from refetch.core.source.state import Source
 from refetch.core.subscription.backlog import Pending
 from refetch.core.subscription.parking import SourceSummary, at_heads
-from refetch.core.subscription.progress import Position
+from refetch.core.subscription.position import Position
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.relay import Relay
 from refetch.store.changes import outbox

@@ -14,8 +14,9 @@ from refetch.core.security.redaction import MASK, mask_url, masked_origin
 from refetch.core.source.state import Source
 from refetch.core.status.verdict import Trouble, is_catching_up, measure, subscription_trouble
 from refetch.core.subscription.backlog import EXACT_ROWS, Pending
-from refetch.core.subscription.progress import State, freshness, state_of
-from refetch.core.subscription.spec import Purge, RedisKeys, Spec, TargetName
+from refetch.core.subscription.position import freshness
+from refetch.core.subscription.progress import State, state_of
+from refetch.core.subscription.spec import DeliveryStyle, Purge, RedisKeys, Spec, TargetName
 from refetch.relay import Relay
 from refetch.store.subscription.subscriptions import StoredSubscription
 
@@ -75,6 +76,7 @@ class SubscriptionView(SubscriptionRow):
     max_batch: int = _as_in_spec("max_batch")
     coalesce_seconds: float = _as_in_spec("coalesce_seconds")
     max_per_second: float | None = _as_in_spec("max_per_second")
+    max_in_flight: int | None = Field(description="The value in force. Null for `pull` and `stream`.")
     heartbeat_seconds: float | None = _as_in_spec("heartbeat_seconds")
     resync_above: int | None = _as_in_spec("resync_above")
     repeat_after_seconds: float = Field(description="The value in force. 0 means that nothing is repeated.")
@@ -120,7 +122,7 @@ def _view(
     shown = {"url": url, "headers": dict.fromkeys(spec.headers, MASK), "purge": subscription.batch_format.purge}
     filter = subscription.batch_format.filter
     return SubscriptionView(
-        **dict(spec) | shown | {"repeat_after_seconds": subscription.style.repeat_seconds},
+        **dict(spec) | shown | _in_force(subscription.style),
         id=subscription.id,
         declared=subscription.declared,
         created_at=subscription.created_at,
@@ -142,3 +144,9 @@ def _view(
         delivered=progress.delivered,
         readers=readers,
     )
+
+
+def _in_force(style: DeliveryStyle) -> dict[str, float | None]:
+    """The settings whose defaults depend on the target."""
+    max_in_flight = style.max_in_flight if style.handover == "sent" else None
+    return {"repeat_after_seconds": style.repeat_seconds, "max_in_flight": max_in_flight}

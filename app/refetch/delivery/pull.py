@@ -7,7 +7,7 @@ from refetch.clock import Clock
 from refetch.core.errors import ConflictError, ForbiddenError
 from refetch.core.subscription.progress import Attempt, Message, for_heartbeats
 from refetch.delivery.compose.composer import NEVER, Composer
-from refetch.delivery.push.attempt_log import record_attempt
+from refetch.delivery.push.attempt_log import record_attempts
 from refetch.loops import wait
 from refetch.store.db.database import Database
 from refetch.store.source.source_cache import SourceCache
@@ -49,17 +49,18 @@ class Pulls:
                 raise ForbiddenError("This token has been replaced.")
             progress = stored.progress
             if progress.mode == "active":
-                before, now = (progress.message, dict(progress.positions)), self._clock()
+                before, now = progress.copy(), self._clock()
                 await self._composer.supersede(stored.subscription, progress)
-                if progress.message is None:
+                if not progress.window:
                     progress.end_future_waits(now)
-                    due_at = await self._composer.compose(for_heartbeats(stored.subscription, progress, now), progress)
-                if progress.message is None and time.monotonic() >= deadline:
+                    subscription = for_heartbeats(stored.subscription, progress, now)
+                    due_at = await self._composer.compose(subscription, progress, room=1)
+                if not progress.window and time.monotonic() >= deadline:
                     progress.note_freshness(self._source_cache.sources)
-                if before != (progress.message, progress.positions) and not await self._writer.save(progress):
+                if before != progress and not await self._writer.save(progress):
                     continue
-                if progress.message is not None:
-                    return progress.message
+                if progress.window:
+                    return progress.window[0]
             if due_at <= self._clock():
                 continue
             if (remaining := deadline - time.monotonic()) <= 0 or self._closing:
@@ -70,14 +71,13 @@ class Pulls:
         """False if that message is not the current one: acknowledged already, or discarded by a replay."""
         while True:
             stored = await self._load(id)
-            message = stored.progress.message
-            if message is None or message.key != key:
+            window = stored.progress.window
+            if not window or window[0].key != key:
                 return False
-            attempt = Attempt(key, message.body.type, message.body.resources, self._clock(), 0.0, None, None)
-            before = stored.progress.copy()
-            stored.progress.settle(attempt)
-            if await self._writer.save(stored.progress, attempt):
-                record_attempt(stored.subscription, before, attempt)
+            attempts = [Attempt(key, window[0].body.type, window[0].body.resources, self._clock(), 0.0, None, None)]
+            changes = stored.progress.settle(attempts)
+            if await self._writer.save(stored.progress, attempts):
+                record_attempts(stored.subscription, attempts, changes)
                 return True
 
     async def _load(self, id: str) -> StoredSubscription:

@@ -22,6 +22,9 @@ class IdleConnections:
     def __len__(self) -> int:
         return len(self._idle)
 
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._idle
+
     def keep(self, key: Hashable, connection: Abortable, seconds: float) -> None:
         """Aborts the connection after this long, unless it has been taken. It replaces any other with that key."""
         if earlier := self.take(key):

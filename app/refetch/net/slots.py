@@ -100,6 +100,11 @@ class Slots:
             self._interrupt_slow()
         return slot
 
+    def request_if_free(self, expected_seconds: float) -> Slot | None:
+        """A slot that is held, or None if that would take a wait."""
+        lane = self._slow if expected_seconds >= SLOW_SECONDS else self._fast
+        return self.request(expected_seconds) if self._has_room(lane) else None
+
     def add_to(self, slot: Slot) -> bool:
         """Lets a request open one more socket, if that is possible at once."""
         if granted := self.used < self.limit and slot.lane.used < slot.lane.limit + self.limit - self._grantable:

@@ -199,7 +199,9 @@ async def _test(spec: Spec, egress: Egress) -> Answer:
 
 async def _deliver(subscription: Subscription, key: str, body: Body, egress: Egress) -> Answer:
     spec, data = subscription.spec, orjson.loads(body.data)["data"]
-    link = egress.slots.idle.take(subscription.id)
+    # An unfinished scan keeps its connection under its message's key. Each other message in flight needs one too.
+    idle, shared = egress.slots.idle, [(subscription.id, number) for number in range(subscription.style.max_in_flight)]
+    link = next(filter(None, map(idle.take, [key, *shared])), None)
     if not (isinstance(link, _Link) and link.spec == spec and link.allowed == egress.policy.allowed):
         if link is not None:
             link.abort()
@@ -212,7 +214,10 @@ async def _deliver(subscription: Subscription, key: str, body: Body, egress: Egr
     except BaseException:
         await link.close()
         raise
-    egress.slots.idle.keep(subscription.id, link, _IDLE_SECONDS_IN_SCAN if answer.unfinished else _IDLE_SECONDS)
+    if answer.unfinished:
+        idle.keep(key, link, _IDLE_SECONDS_IN_SCAN)
+    else:
+        idle.keep(next((name for name in shared if name not in idle), shared[0]), link, _IDLE_SECONDS)
     return answer
 
 

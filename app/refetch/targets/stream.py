@@ -6,7 +6,7 @@ from refetch.targets.target import Target
 
 class Stream(Target):
     def check(self, spec: Spec) -> None:
-        for field in "url", "headers", "redis", "baselines", "max_per_second":
+        for field in "url", "headers", "redis", "baselines", "max_per_second", "max_in_flight":
             if getattr(spec, field):
                 raise ValueError(f"a stream has no use for `{field}`; leave it out, or clear it")
 

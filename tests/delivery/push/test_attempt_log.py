@@ -1,6 +1,6 @@
 from refetch import telemetry
 from refetch.core.subscription.progress import Attempt
-from refetch.delivery.push.attempt_log import record_attempt
+from refetch.delivery.push.attempt_log import record_attempts
 from refetch.store.subscription import subscriptions
 
 
@@ -30,7 +30,5 @@ async def test_an_answer_counts_in_every_bucket_that_its_time_is_within(lite):
     await lite.subscribe()
     stored, before = await subscriptions.get(lite.database, "sub"), buckets()
     for seconds in 0.5, 15:
-        record_attempt(
-            stored.subscription, stored.progress, Attempt("key", "source.heartbeat", 0, 0, seconds, 200, None)
-        )
+        record_attempts(stored.subscription, [Attempt("key", "source.heartbeat", 0, 0, seconds, 200, None)], 0)
     assert [now - was for now, was in zip(buckets(), before, strict=True)] == [0, 1, 1, 2]

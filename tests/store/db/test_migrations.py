@@ -40,7 +40,7 @@ async def test_a_database_of_each_revision_migrates_and_carries_on(rig, revision
     rig.clock.advance(100)
     rig.env["REFETCH_ENCRYPTION_KEY"] = "a-key-that-the-dump-never-had-0123456789"
     await rig.start(sources=dumps.SOURCES, poll=False)
-    stored = (await subscriptions.get(rig.database, "sub")).progress.message.body.data
+    stored = (await subscriptions.get(rig.database, "sub")).progress.window[0].body.data
     await rig.call("PATCH", "/v1/subscriptions/sub", {"url": rig.subscriber.url})
     stuck = (await rig.call("GET", "/v1/subscriptions/sub/deliveries"))["data"][0]
     rig.nektir.put_product("new")

@@ -4,6 +4,7 @@ import pytest
 from sqlalchemy import select, text
 
 from refetch.core.message.messages import Body
+from refetch.core.subscription.position import Position
 from refetch.core.subscription.progress import Attempt, Message
 from refetch.store.db import tables
 from refetch.store.db.database import UNAVAILABLE
@@ -27,14 +28,21 @@ async def test_a_group_stores_each_save_as_given_and_nothing_of_those_that_are_f
 
     attempt = Attempt("key", "subscription.test", 0, 1_700_000_000.25, 1e-7, None, AWKWARD, "null")
     for id, state in states.items():
-        state.message, state.last_error = Message(id, Body("subscription.test", id.encode()), None, None), AWKWARD
-    saved = await asyncio.gather(*(writer.save(states[id], None if id == "unanswered" else attempt) for id in ids))
+        state.last_error = AWKWARD
+        state.window = [
+            Message(f"{id}-1", Body("subscription.test", id.encode()), None, None),
+            Message(f"{id}-2", Body("resources.invalidated", b"", 2), "main", Position(2), accepted_at=5.5),
+            Message(f"{id}-3", Body("resources.invalidated", b"third", 1), "main", Position(3), waits=True),
+        ]
+    attempts = [attempt, attempt._replace(key="other")]
+    saved = await asyncio.gather(*(writer.save(states[id], [] if id == "unanswered" else attempts) for id in ids))
 
     assert saved == [True, False, False, False, True]
     stored = {one.subscription.id: one.progress for one in await subscriptions.get_many(rig.database, ids)}
     assert [stored[id] for id in ("answered", "unanswered")] == [states["answered"], states["unanswered"]]
-    assert [stored[id].message for id in ("edited", "overtaken")] == [None, None]
-    assert [await recent_attempts(rig.database, id, None, 10) for id in ids] == [[(1, attempt)], [], [], [], []]
+    assert [stored[id].window for id in ("edited", "overtaken")] == [[], []]
+    logged = [await recent_attempts(rig.database, id, None, 10) for id in ids]
+    assert logged == [[(2, attempts[1]), (1, attempt)], [], [], [], []]
 
 
 async def states_of(rig, *ids):

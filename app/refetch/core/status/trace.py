@@ -4,7 +4,8 @@ from typing import Literal, NamedTuple
 
 from refetch.core.message.messages import Row
 from refetch.core.source.state import Source
-from refetch.core.subscription.progress import Position, State
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import State
 from refetch.core.subscription.spec import Filter
 
 # A trace lists subscriptions in this order, so that those which have not been told come first.

@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple, get_args
 
 from refetch.core.source.state import Source
 from refetch.core.status.shortage import Shortage
-from refetch.core.subscription.progress import SKEW_SECONDS, Position, State
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import SKEW_SECONDS, State
 from refetch.core.times import rfc3339
 
 Level = Literal["fresh", "idle", "behind", "stale"]

@@ -11,7 +11,7 @@ from itertools import compress
 from random import Random
 from typing import NamedTuple
 
-from refetch.core.subscription.progress import Position, Sweep
+from refetch.core.subscription.position import Position, Sweep
 from refetch.core.subscription.spec import Filter
 
 EXACT_ROWS = 2000

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field, TypeAdapter
 
 from refetch.core.source.state import Reason, Source
-from refetch.core.subscription.progress import Position, Repeat, Sweep
+from refetch.core.subscription.position import Position, Repeat, Sweep
 from refetch.core.subscription.spec import Subscription
 
 _Seq = Annotated[int, Field(ge=0)]

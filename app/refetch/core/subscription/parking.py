@@ -10,7 +10,8 @@ from itertools import product
 from typing import Literal, NamedTuple
 
 from refetch.core.source.state import Source
-from refetch.core.subscription.progress import Position, Progress, Repeat, for_heartbeats
+from refetch.core.subscription.position import Position, Repeat
+from refetch.core.subscription.progress import Progress, for_heartbeats
 from refetch.core.subscription.spec import MAX_FILTER, Spec, Subscription
 
 IDLE_SECONDS = 30.0
@@ -66,7 +67,7 @@ def is_idle(subscription: Subscription, progress: Progress, now: float) -> bool:
     """Whether a push subscription has nothing in hand, and found no changes last time or has sent none for a while."""
     if subscription.style.handover != "sent" or progress.mode != "active":
         return False
-    if progress.message is not None or progress.failures or progress.test_due:
+    if progress.window or progress.failures or progress.test_due:
         return False
     spoke_at = progress.spoke_at
     return progress.swept_at > spoke_at or abs(now - (spoke_at or subscription.created_at)) >= IDLE_SECONDS

@@ -1,17 +1,17 @@
 """A subscription's delivery progress, and how answers, edits and replays change it.
 
-Changes have sequence numbers, and a source's head is its highest. A subscription has a position in each source. A
-repeat is a second announcement of a change, sent after a delay in case a cache stored an old copy after the first.
+Messages are stored before they are sent, in the subscription's window. They may be answered in any order. But they
+leave the window in order, and only then do they move a position. So no position is ever past an unanswered message.
 """
 
-import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple
 
 from refetch.core.backoff import retry_delay
 from refetch.core.message.messages import Body
-from refetch.core.source.state import Reason, Source
+from refetch.core.source.state import Source
+from refetch.core.subscription.position import History, Position
 from refetch.core.subscription.spec import Subscription
 
 Mode = Literal["active", "paused", "disabled"]
@@ -21,113 +21,6 @@ SKEW_SECONDS = 5.0  # A time up to this far in the future may come from another 
 _WORTH_NOTING_SECONDS = 10.0  # Smaller changes in freshness are not worth a write.
 
 
-class Sweep(NamedTuple):
-    """One pass over the outbox that sends, in batches, the changes between a position and `head`."""
-
-    head: int
-    fresh_as_of: float | None  # The source's freshness when the sweep began. Only its last message carries this.
-    after: int = 0  # Rows whose `first_seq` is at most this have been sent or filtered out.
-    limit: int | None = None  # a smaller batch, after a 413
-
-
-class History(NamedTuple):
-    """Sequence numbers that record replays and edits, so that a trace can tell whether a change was delivered."""
-
-    # Changes up to here are older than the subscription, and no replay or resync has covered them. None if not
-    # recorded.
-    start: int | None = None
-    # Changes above `told_after`, up to `told_through`, were acknowledged or filtered out before a replay.
-    told_after: int = 0
-    told_through: int = 0
-    cut_short: int = 0  # An abandoned sweep may have delivered some of the changes up to here.
-    refiltered: int = 0  # A different filter may have applied to the changes up to here.
-
-
-class Repeat(NamedTuple):
-    """How far the repeats have come. This is a second position, which trails the main one."""
-
-    seq: int  # every change up to here has been announced again, or needn't be
-    since: float = 0.0  # Every change that is still to be repeated happened at or after this time. 0 if unknown.
-    resync: Reason | None = None  # A resync that is still to be repeated. It covers the changes up to `seq`.
-    swept_from: int = 0  # Where the last sweep began. Changes that it announced after the repeat delay need no repeat.
-    limit: int | None = None  # a smaller batch, after a 413
-
-
-class Position(NamedTuple):
-    """How far a subscription has come in one source. It is stored as a JSON array, so new fields must go last."""
-
-    seq: int = 0  # every change up to here has been acknowledged or filtered out
-    sweep: Sweep | None = None
-    fresh_as_of: float | None = None
-    resync: Reason | None = None  # A pending resync that concerns only this subscription.
-    baseline_due: bool = True
-    replaying: bool = False  # A replay was requested, so `resync_above` must not replace it with a resync.
-    swept_at: float = 0.0  # When the last sweep began.
-    spoke_at: float = 0.0  # When the last acknowledged message about this source was sent.
-    failed_at: float = 0.0  # When the wait for `retry_at` began, if the message that failed is from this source.
-    history: History = History()
-    repeat: Repeat | None = None
-
-    def resync_reason(self, source: Source) -> Reason | None:
-        if self.seq < source.gap.seq:
-            return source.gap.reason
-        return "retention" if self.seq < source.pruned.seq else self.resync
-
-    @property
-    def owes_repeat(self) -> bool:
-        return self.repeat is not None and (self.repeat.resync is not None or self.repeat.seq < self.seq)
-
-    def repeat_due_at(self, seconds: float) -> float:
-        """When there may next be something to repeat."""
-        return self.repeat.since + seconds if self.repeat and self.owes_repeat else math.inf
-
-    def heartbeat_due_at(self, subscription: Subscription) -> float:
-        return max(self.spoke_at, subscription.created_at) + (subscription.spec.heartbeat_seconds or math.inf)
-
-    def after_batch(self, after: int | None) -> "Position":
-        """The position once a batch is acknowledged. `after` is where the sweep continues, or None at its end."""
-        assert self.sweep is not None
-        if after is not None:  # nearly every callback comes here, and `_replace` is several times slower
-            head, fresh_as_of, _, limit = self.sweep
-            return Position(self.seq, Sweep(head, fresh_as_of, after, limit), *self[2:])
-        return self._replace(seq=self.sweep.head, sweep=None, fresh_as_of=self.sweep.fresh_as_of, replaying=False)
-
-    def after_empty_batch(self) -> "Position":
-        """Ends a sweep whose last rows the filter left out. If it left out all, there is nothing new to repeat."""
-        assert self.sweep is not None
-        then, told = self.after_batch(None), self.sweep.after or self.owes_repeat
-        return then if self.repeat is None or told else then._replace(repeat=Repeat(then.seq))
-
-    def with_limit(self, limit: int) -> "Position":
-        """Limits the batch size of the current sweep. With no sweep, the message was a repeat, so it limits those."""
-        if self.sweep is not None:
-            return self._replace(sweep=self.sweep._replace(limit=limit))
-        assert self.repeat is not None
-        return self._replace(repeat=self.repeat._replace(limit=limit))
-
-    def without_sweep(self) -> "Position":
-        cut_short = max(self.history.cut_short, self.sweep.head if self.sweep and self.sweep.after else 0)
-        return self._replace(sweep=None, history=self.history._replace(cut_short=cut_short))
-
-    def rewound(self, seq: int) -> "Position":
-        history = self.history
-        if not (self.replaying or self.resync):
-            history = history._replace(told_after=history.start or 0, told_through=self.seq)
-        if seq >= self.seq:
-            return self._replace(history=history)
-        history = history._replace(start=history.start and min(history.start, seq))
-        return self._replace(seq=seq, fresh_as_of=None, history=history)
-
-    def refiltered(self) -> "Position":
-        history = self.history
-        reached = max(self.seq, history.told_through, history.cut_short, history.refiltered)
-        return self._replace(history=history._replace(refiltered=reached))
-
-    def freshness(self, source: Source) -> float | None:
-        known = None if self.resync else source.fresh.at(self.seq)
-        return self.fresh_as_of if known is None else known
-
-
 class Message(NamedTuple):
     """A body that is ready to deliver. `key` is its idempotency key."""
 
@@ -135,6 +28,8 @@ class Message(NamedTuple):
     body: Body
     source: str | None
     then: Position | None  # The position in `source` once this message is acknowledged.
+    waits: bool = False  # It may be sent only when every earlier message about its source has been accepted.
+    accepted_at: float | None = None  # Set if it was accepted before an earlier message. Its body is then empty.
 
 
 class Attempt(NamedTuple):
@@ -163,7 +58,8 @@ class Progress:
     mode: Mode = "active"
     # By source, in round-robin order: the source that was served last is at the end.
     positions: dict[str, Position] = field(default_factory=dict)
-    message: Message | None = None  # committed before it is first sent, and unchanged until answered
+    # Oldest first. A message is committed before it is first sent, and keeps its key and body until it is accepted.
+    window: list[Message] = field(default_factory=list)
     failures: int = 0
     retry_at: float = 0.0
     last_error: str | None = None
@@ -181,39 +77,102 @@ class Progress:
         return max((position.swept_at for position in self.positions.values()), default=0.0)
 
     def copy(self) -> "Progress":
-        return replace(self, positions=dict(self.positions))
+        return replace(self, positions=dict(self.positions), window=list(self.window))
 
     def position(self, source: str) -> Position:
         """The position in a source. One newer than the subscription starts at 0, which leads to a resync."""
         return self.positions.get(source) or Position()
 
-    def settle(self, attempt: Attempt) -> None:
-        """Applies an attempt's outcome, unless it is for a message that is no longer the current one."""
-        message = self.message
-        if message is None or message.key != attempt.key:
-            return
-        if attempt.error is None:
-            if message.source is not None and message.then is not None:
-                # Popping moves the source to the end of the round-robin order.
-                history = self.positions.pop(message.source, Position()).history
-                if message.body.type == "source.resync":
-                    history = history._replace(start=0)
-                self.positions[message.source] = message.then._replace(spoke_at=attempt.at, history=history)
-            self.delivered += 1
-            self.discard_message()
-        elif attempt.status == 413 and message.source is not None and message.body.resources > 1:
-            position = self.position(message.source)
-            self.positions[message.source] = position.with_limit((message.body.resources + 1) // 2)
-            self.discard_message()
+    def last_message(self, source: str) -> Message | None:
+        """The newest message in the window that is about this source."""
+        for message in reversed(self.window):
+            if message.source == source:
+                return message
+        return None
+
+    def position_after_window(self, source: str) -> Position:
+        """The position once the whole window is accepted. The source's next message is composed from here."""
+        last = self.last_message(source)
+        return last.then if last and last.then else self.position(source)
+
+    def set_position_after_window(self, source: str, position: Position) -> None:
+        """Makes a move that needs no message, such as past filtered rows. It takes effect in its turn."""
+        if last := self.last_message(source):
+            self.window[self.window.index(last)] = last._replace(then=position)
         else:
-            self.failures += 1
-            self.last_error = attempt.error
-            failed_at = attempt.at + attempt.duration
-            self.retry_at = failed_at + retry_delay(self.failures, attempt.retry_after)
-            if message.source is not None:
-                self.positions[message.source] = self.position(message.source)._replace(failed_at=failed_at)
-            if attempt.status == 410:
-                self.mode = "disabled"
+            self.positions[source] = position
+
+    def sendable(self) -> list[Message]:
+        """The unaccepted messages that may be in flight together. After a failure, that is only the oldest."""
+        if self.failures:
+            return self.window[:1]
+        found, sources = list[Message](), set[str | None]()
+        for message in self.window:
+            if message.accepted_at is None:
+                if not (message.waits and message.source in sources):
+                    found.append(message)
+                sources.add(message.source)
+        return found
+
+    def settle(self, attempts: Sequence[Attempt]) -> int:
+        """Applies the outcomes of attempts, and returns how many changes the positions have moved past.
+
+        If any of them failed, they must be all that were in flight. They then count as one failure, which no success
+        among them clears. An attempt at a message that has left the window is passed over.
+        """
+        by_key, failed, too_large, any_accepted = {one.key: one for one in attempts}, [], None, False
+        for index, message in enumerate(self.window):
+            if (attempt := by_key.get(message.key)) is None or message.accepted_at is not None:
+                continue
+            if attempt.error is None:
+                key, body, source, then, waits, _ = message
+                self.window[index] = Message(key, Body(body.type, b"", body.resources), source, then, waits, attempt.at)
+                self.delivered, any_accepted = self.delivered + 1, True
+            elif attempt.status == 413 and message.source is not None and message.body.resources > 1:
+                too_large = too_large or message
+            else:
+                failed.append((message, attempt))
+        changes = self._move_past_accepted()
+        if too_large is not None:
+            self._split(too_large)
+        if failed:
+            self._count_failure(failed)
+        elif any_accepted or too_large:
+            self.failures, self.retry_at, self.last_error = 0, 0.0, None
+        return changes
+
+    def _move_past_accepted(self) -> int:
+        changes = 0
+        while self.window and (accepted_at := self.window[0].accepted_at) is not None:
+            _, body, source, then, _, _ = self.window.pop(0)
+            if source is not None and then is not None:
+                # Popping moves the source to the end of the round-robin order.
+                before = self.positions.pop(source, None) or Position()
+                history = before.history._replace(start=0) if body.type == "source.resync" else before.history
+                self.positions[source] = then._replace(spoke_at=accepted_at, history=history)
+                changes += max(0, then.seq - before.seq) if body.resources else 0
+        return changes
+
+    def _split(self, message: Message) -> None:
+        """Has a message that was too large composed again in smaller batches, and with it all later ones."""
+        assert message.source is not None
+        self._drop_from(self.window.index(message))
+        position = self.position_after_window(message.source)
+        self.set_position_after_window(message.source, position.with_limit((message.body.resources + 1) // 2))
+
+    def _count_failure(self, failed: Sequence[tuple[Message, Attempt]]) -> None:
+        message, oldest = failed[0]
+        attempts = [attempt for _, attempt in failed]
+        gone = next((attempt for attempt in attempts if attempt.status == 410), None)
+        self.failures += 1
+        self.last_error = (gone or oldest).error
+        failed_at = max(attempt.at + attempt.duration for attempt in attempts)
+        retry_after = max((one.retry_after for one in attempts if one.retry_after is not None), default=None)
+        self.retry_at = failed_at + retry_delay(self.failures, retry_after)
+        if message.source is not None:
+            self.positions[message.source] = self.position(message.source)._replace(failed_at=failed_at)
+        if gone:
+            self.mode = "disabled"
 
     def set_back(self, seconds: float) -> None:
         """Moves stored times back after the clock has jumped back, so that each wait keeps its length."""
@@ -233,13 +192,31 @@ class Progress:
             if position.spoke_at > latest:
                 self.positions[name] = position._replace(spoke_at=0.0)
 
-    def discard_message(self) -> None:
-        self.message, self.failures, self.retry_at, self.last_error = None, 0, 0.0, None
+    def withdraw(self, is_unwanted: Callable[[Message], bool]) -> None:
+        """Drops the first such message and its failures. All later messages are composed again."""
+        for index, message in enumerate(self.window):
+            if is_unwanted(message):
+                self._drop_from(index)
+                self._clear_failures()
+                self.retry_at = 0.0
+                return
+
+    def replace_window(self, message: Message) -> None:
+        self._drop_from(0)
+        self.window.append(message)
 
     def restart(self) -> None:
-        """Drops the message and the sweeps, so that a late answer can't undo what comes next."""
-        self.message, self.retry_at = None, 0.0
+        """Drops the messages and the sweeps, so that a late answer can't undo what comes next."""
+        self._drop_from(0)
+        self.retry_at = 0.0
         self.positions = {name: position.without_sweep() for name, position in self.positions.items()}
+
+    def _drop_from(self, index: int) -> None:
+        for _, _, source, then, _, accepted_at in self.window[index:]:
+            if accepted_at is not None and source is not None and then is not None:
+                reached = then.sweep.head if then.sweep else then.seq
+                self.positions[source] = self.position(source).cut_short_at(reached)
+        del self.window[index:]
 
     def stop(self, mode: Mode, sources: Mapping[str, Source]) -> None:
         self.mode = mode
@@ -268,8 +245,7 @@ class Progress:
         """
         # A subscriber may request the replay from inside its `baseline.ready` handler. The request then counts as its
         # answer to that message.
-        message = self.message
-        if from_baseline and message and (message.source, message.body.type) == (source, "baseline.ready"):
+        if from_baseline and any((one.source, one.body.type) == (source, "baseline.ready") for one in self.window[:1]):
             self._clear_failures()
         self.restart()
         position = self.position(source).rewound(seq)
@@ -283,9 +259,7 @@ class Progress:
             self._clear_failures()
             self.restart()
         wanted = {"source.heartbeat": new.heartbeat_seconds, "baseline.ready": new.baselines}
-        if self.message is not None and not wanted.get(self.message.body.type, True):
-            self._clear_failures()
-            self.message = None
+        self.withdraw(lambda message: not wanted.get(message.body.type, True))
         self.retry_at = 0.0  # the edit may be the fix
         wider = after.filter.is_wider_than(before.filter)
         for name, source in sources.items():
@@ -302,7 +276,7 @@ class Progress:
                 self.positions[name] = Position(seq=source.head, resync="subscription_changed", history=history)
 
     def _clear_failures(self) -> None:
-        """Clears the current message's failures. A disabled subscription keeps its error until it is resumed."""
+        """A disabled subscription keeps its error until it is resumed."""
         self.failures = 0
         if self.mode != "disabled":
             self.last_error = None
@@ -322,9 +296,3 @@ def for_heartbeats(subscription: Subscription, progress: Progress, now: float) -
 
 def state_of(mode: Mode, failures: int) -> State:
     return "failing" if mode == "active" and failures else mode
-
-
-def freshness(positions: Mapping[str, Position], followed: list[Source]) -> float | None:
-    """A subscription is as fresh as its stalest source."""
-    known = [(positions.get(source.name) or Position()).freshness(source) for source in followed]
-    return None if not known or None in known else min(time for time in known if time is not None)

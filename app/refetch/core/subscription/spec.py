@@ -21,6 +21,7 @@ Handover = Literal["sent", "pulled", "streamed"]
 MAX_FILTER = 10_000
 MAX_URL = 4096
 _REPEAT_SECONDS = 60.0
+_PURGES_IN_FLIGHT = 8
 _YEAR = 365 * 86400
 _RESERVED_HEADERS = frozenset(
     {"host", "connection", "expect", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade"}
@@ -123,6 +124,13 @@ class Spec(Model):
     max_per_second: float | None = Field(
         None, ge=0.001, le=100_000, description="The most callbacks in a second. Null means no limit."
     )
+    max_in_flight: int | None = Field(
+        None,
+        ge=1,
+        le=64,
+        description="Messages that may be unanswered at once. Null means 8 for `surrogate-keys`, and otherwise 1. "
+        "Not for `pull` or `stream`.",
+    )
     heartbeat_seconds: float | None = Field(
         None, ge=0.1, le=_YEAR, description="Send `source.heartbeat` after this long with nothing to say."
     )
@@ -214,6 +222,10 @@ class DeliveryStyle(NamedTuple):
     handover: Handover
     batch_format: BatchFormat
     repeat_seconds: float
+    max_in_flight: int
+    # The subscriber reads the messages, and may fetch what they name. So two that are unanswered must not name one
+    # resource, and one with `fresh_as_of` must come last. A cache that is only purged needs neither rule.
+    is_ordered: bool
 
     @classmethod
     def of(
@@ -226,7 +238,8 @@ class DeliveryStyle(NamedTuple):
         default = _REPEAT_SECONDS if purges else 0.0
         repeat_seconds = default if spec.repeat_after_seconds is None else spec.repeat_after_seconds
         batch_format = BatchFormat(Filter.of(spec), spec.max_batch, spec.tags or tags, purge, spec.redis is not None)
-        return cls(handover, batch_format, repeat_seconds)
+        max_in_flight = spec.max_in_flight or (_PURGES_IN_FLIGHT if purge else 1)
+        return cls(handover, batch_format, repeat_seconds, max_in_flight, purge is None and spec.redis is None)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from refetch.core.source.state import Source
-from refetch.core.subscription.progress import Mode, Position
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import Mode
 
 
 class StreamReaders(NamedTuple):

@@ -15,7 +15,7 @@ from refetch.clock import Clock
 from refetch.core.message import messages
 from refetch.core.message.messages import Body, Row
 from refetch.core.source.state import Source
-from refetch.core.subscription.progress import Sweep
+from refetch.core.subscription.position import Sweep
 from refetch.core.subscription.spec import BatchFormat
 from refetch.store.changes import outbox
 from refetch.store.db.database import Database

@@ -11,7 +11,8 @@ from refetch.core.message import messages
 from refetch.core.message.messages import Body
 from refetch.core.message.signing import new_idempotency_key
 from refetch.core.source.state import Reason, Source
-from refetch.core.subscription.progress import Message, Position, Progress, Repeat, Sweep
+from refetch.core.subscription.position import Position, Repeat
+from refetch.core.subscription.progress import Message, Progress
 from refetch.core.subscription.spec import Subscription
 from refetch.delivery.compose import repeats
 from refetch.delivery.compose.batches import Batches
@@ -23,6 +24,7 @@ from refetch.store.source.source_cache import SourceCache
 
 NEVER = math.inf
 _CHANGES_FIRST_SECONDS = 2
+_INVALIDATED = "resources.invalidated"
 _STARTS: tuple[Reason, ...] = ("source_started", "source_changed")
 
 
@@ -35,31 +37,35 @@ class Composer:
         self.repeat_delays = RepeatDelays(clock)
         source_cache.listeners.append(self.repeat_delays.check_clock)
 
-    async def compose(self, subscription: Subscription, progress: Progress) -> float:
-        """Sets `progress.message` if there is something to send, and moves positions past filtered rows.
+    async def compose(self, subscription: Subscription, progress: Progress, room: int) -> float:
+        """Adds up to `room` messages to the window, and moves positions past filtered rows.
 
-        If there is nothing, returns the time at which something will be due, or NEVER. The caller saves `progress`.
+        Returns the time at which more will be due, or NEVER if there is no room for more. The caller saves `progress`.
         """
-        if progress.test_due:
+        window, most = progress.window, len(progress.window) + room
+        if room > 0 and progress.test_due:
             body = messages.subscription_test(subscription.id, self._clock())
-            progress.message, progress.test_due = Message(new_idempotency_key(), body, None, None), False
+            window.append(Message(new_idempotency_key(), body, None, None))
+            progress.test_due = False
+        if len(window) >= most:
             return NEVER
         sources, due_at = self._source_cache.sources, NEVER
         for name in [*(name for name in sources if name not in progress.positions), *progress.positions]:
-            if name in sources and subscription.spec.follows(name):
-                due_at = min(due_at, await self.announce(subscription, progress, source := sources[name]))
-                if progress.message is None:
-                    due_at = min(due_at, self._heartbeat(subscription, progress, source))
-                if progress.message is not None:
-                    break
+            if name not in sources or not subscription.spec.follows(name):
+                continue
+            while isinstance(news := await self._next(subscription, progress, sources[name]), Message):
+                window.append(news)
+                if len(window) >= most:
+                    return NEVER
+            due_at = min(due_at, news)
         return due_at
 
     async def supersede(self, subscription: Subscription, progress: Progress) -> None:
-        """Replaces a message that is about to be sent again with a resync, if one is needed.
+        """Replaces the messages that are about to be sent again with a resync, if one is needed.
 
-        The subscriber may never accept the old message. Nothing is lost, since that message has not moved any position.
+        The subscriber may never accept the old messages. Nothing is lost, since they have not moved any position.
         """
-        if progress.message is None or progress.message.body.type == "source.resync":
+        if not progress.window or progress.window[0].body.type == "source.resync":
             return
         for source in self._source_cache.sources.values():
             if not subscription.spec.follows(source.name):
@@ -67,8 +73,20 @@ class Composer:
             position = progress.position(source.name)
             reason = position.resync_reason(source)
             if reason or await self._is_too_far_behind(subscription, source, position):
-                progress.message = self._resync(subscription, source, position, reason or "backlog")
+                progress.replace_window(self._resync(subscription, source, position, reason or "backlog"))
                 return
+
+    async def _next(self, subscription: Subscription, progress: Progress, source: Source) -> Message | float:
+        news = await self.announce(subscription, progress, source)
+        if isinstance(news, Message) or subscription.spec.heartbeat_seconds is None:
+            return news
+        if not source.configured or progress.last_message(source.name):
+            return news
+        position, now = progress.position(source.name), self._clock()
+        if now < (due_at := position.heartbeat_due_at(subscription)):
+            return min(news, due_at)
+        body = messages.heartbeat(source.name, position.freshness(source), now)
+        return Message(new_idempotency_key(), body, source.name, position)
 
     def _resync(self, subscription: Subscription, source: Source, position: Position, reason: Reason) -> Message:
         # Move to the source's latest change. From a lower position, pruning could force one resync after another.
@@ -82,78 +100,70 @@ class Composer:
         body = messages.resync(source, reason, subscription.batch_format, now)
         return Message(new_idempotency_key(), body, source.name, then._replace(repeat=repeat))
 
-    async def announce(self, subscription: Subscription, progress: Progress, source: Source) -> float:
-        """As `compose`, for one source and without heartbeats."""
-        spec, position, now = subscription.spec, progress.position(source.name), self._clock()
+    async def announce(self, subscription: Subscription, progress: Progress, source: Source) -> Message | float:
+        """The next message about one source, apart from a heartbeat, or else the time at which one will be due.
 
-        def set_message(body: Body, then: Position) -> float:
-            progress.message = Message(new_idempotency_key(), body, source.name, then)
+        The message follows those in the window, and is not added to it. Only batches and repeats are composed while
+        the window has a message about the source. Anything else waits until those are accepted.
+        """
+        spec, style, name, now = subscription.spec, subscription.style, source.name, self._clock()
+        last, position = progress.last_message(name), progress.position_after_window(name)
+
+        def message(body: Body, then: Position, *, claims_freshness: bool = False) -> Message:
+            waits = style.is_ordered and (claims_freshness or body.type != _INVALIDATED)
+            return Message(new_idempotency_key(), body, name, then, waits)
+
+        def move_to(then: Position) -> Position:
+            progress.set_position_after_window(name, then)
+            return then
+
+        has_ended_a_sweep = position.seq != progress.position(name).seq
+        if last and (last.body.type != _INVALIDATED or (style.is_ordered and has_ended_a_sweep)):
             return NEVER
-
         if reason := position.resync_reason(source):
-            progress.message = self._resync(subscription, source, position, reason)
-            return NEVER
+            return NEVER if last else self._resync(subscription, source, position, reason)
 
         wants_baseline = spec.baselines and position.baseline_due and source.baseline_usable
         if wants_baseline and (baseline := await baselines.get(self._database, source.baseline.generation)):
-            files = messages.baseline_files(self._relay_url, source.name, baseline.generation, baseline.files)
-            body = messages.baseline_ready(source.name, baseline.generation, files, now)
-            return set_message(body, position._replace(baseline_due=False))
+            files = messages.baseline_files(self._relay_url, name, baseline.generation, baseline.files)
+            body = messages.baseline_ready(name, baseline.generation, files, now)
+            return NEVER if last else message(body, position._replace(baseline_due=False))
 
-        seconds = subscription.style.repeat_seconds
-        if bool(seconds) != (position.repeat is not None):
-            position = progress.positions[source.name] = position._replace(
-                repeat=Repeat(position.seq) if seconds else None
-            )
-        due_at, head, delay = NEVER, source.sweep_head(now), self.repeat_delays.of(seconds)
-        may_sweep = head > position.seq and not position.swept_at <= now < position.swept_at + spec.coalesce_seconds
-        # New changes go before repeats, but only briefly, so that a busy feed can't starve the repeats.
-        while position.sweep is None and now >= repeats.due_at(position, delay) + may_sweep * _CHANGES_FIRST_SECONDS:
-            repeated = await repeats.next_repeat(
-                self._database, source, position, subscription.batch_format, delay, now
-            )
-            if repeated.body is not None:
-                return set_message(repeated.body, repeated.then)
-            position = progress.positions[source.name] = repeated.then
-
-        if position.sweep is None and head > position.seq:
-            if not may_sweep:
+        if bool(style.repeat_seconds) != (position.repeat is not None):
+            position = move_to(position._replace(repeat=Repeat(position.seq) if style.repeat_seconds else None))
+        due_at = NEVER
+        if position.sweep is None:
+            head, delay = source.sweep_head(now), self.repeat_delays.of(style.repeat_seconds)
+            is_coalescing = position.swept_at <= now < position.swept_at + spec.coalesce_seconds
+            may_sweep = head > position.seq and not is_coalescing
+            # New changes go before repeats, but only briefly, so that a busy feed can't starve the repeats.
+            while now >= repeats.due_at(position, delay) + may_sweep * _CHANGES_FIRST_SECONDS:
+                repeated = await repeats.next_repeat(self._database, source, position, style.batch_format, delay, now)
+                if repeated.body is not None:
+                    return message(repeated.body, repeated.then)
+                position = move_to(repeated.then)
+            if head > position.seq and is_coalescing:
                 due_at = position.swept_at + spec.coalesce_seconds
-            elif await self._is_too_far_behind(subscription, source, position):
-                progress.message = self._resync(subscription, source, position, "backlog")
-                return NEVER
-            else:
-                repeat = position.repeat and position.repeat._replace(swept_from=position.seq)
-                position = progress.positions[source.name] = position._replace(
-                    sweep=Sweep(head, source.fresh.as_of),
-                    swept_at=now,
-                    fresh_as_of=position.freshness(source),
-                    repeat=repeat,
-                )
+            elif may_sweep and last and style.is_ordered:
+                return NEVER  # The sweep may name a resource that an unanswered repeat names.
+            elif may_sweep and await self._is_too_far_behind(subscription, source, position):
+                return NEVER if last else self._resync(subscription, source, position, "backlog")
+            elif may_sweep:
+                position = move_to(position.beginning_sweep(source, head, now))
 
         if position.sweep is not None:
-            batch = await self.batches.next(source, position.seq, position.sweep, subscription.batch_format)
+            batch = await self.batches.next(source, position.seq, position.sweep, style.batch_format)
             if batch is None:
                 # Rows were pruned. Refresh the source, so that the next call sends a resync.
                 await self._source_cache.run_once()
                 return now
             if batch.body is not None:
-                return set_message(batch.body, position.after_batch(batch.after))
-            position = progress.positions[source.name] = position.after_empty_batch()
+                return message(batch.body, position.after_batch(batch.after), claims_freshness=batch.after is None)
+            position = move_to(position.after_empty_batch())
             if source.sweep_head(now) > position.seq:  # More changes have come since the sweep began.
                 due_at = now
 
-        return min(due_at, max(now, repeats.due_at(position, delay)))
-
-    def _heartbeat(self, subscription: Subscription, progress: Progress, source: Source) -> float:
-        if subscription.spec.heartbeat_seconds is None or not source.configured:
-            return NEVER
-        position, now = progress.position(source.name), self._clock()
-        if now < (due_at := position.heartbeat_due_at(subscription)):
-            return due_at
-        body = messages.heartbeat(source.name, position.freshness(source), now)
-        progress.message = Message(new_idempotency_key(), body, source.name, position)
-        return NEVER
+        return min(due_at, max(now, repeats.due_at(position, self.repeat_delays.of(style.repeat_seconds))))
 
     async def _is_too_far_behind(self, subscription: Subscription, source: Source, position: Position) -> bool:
         limit = subscription.spec.resync_above

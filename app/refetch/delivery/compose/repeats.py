@@ -9,7 +9,7 @@ from typing import NamedTuple
 from refetch.core.message import messages
 from refetch.core.message.messages import Body, Row
 from refetch.core.source.state import Reason, Source
-from refetch.core.subscription.progress import Position, Repeat
+from refetch.core.subscription.position import Position, Repeat
 from refetch.core.subscription.spec import BatchFormat
 from refetch.delivery.compose.repeat_delay import RepeatDelay
 from refetch.store.changes import outbox

@@ -100,7 +100,7 @@ class Dispatcher:
             self._retire(worker)
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=grace_seconds)
-        await cancel(*self._tasks.values())
+        await cancel(*self._tasks.values(), *(task for worker in self.workers.values() for task in worker.requests))
 
     def _wake_for_changes(self) -> None:
         now, changed_sources = self._clock(), []
@@ -129,6 +129,7 @@ class Dispatcher:
         self.parking_candidates.discard(worker)
         if worker in self._tasks:
             self._woken.add(worker)
+            worker.wake()
         elif self.running:
             self._stop_timer(worker)
             self._tasks[worker] = asyncio.create_task(self._drive(worker))

@@ -16,7 +16,8 @@ from refetch.core.message import messages
 from refetch.core.message.messages import Body
 from refetch.core.source.state import Source
 from refetch.core.subscription import bookmark
-from refetch.core.subscription.progress import Position, Progress
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import Message, Progress
 from refetch.core.subscription.spec import Subscription
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.delivery.compose.composer import NEVER, Composer
@@ -157,11 +158,13 @@ class Broadcaster:
         progress = Progress(subscription.id, fence=0, positions=bookmark.read(subscription, at.bookmark, sources))
         positions, events, due_at = progress.positions, [], NEVER
         for name in list(positions):
-            due_at = min(due_at, await self._composer.announce(subscription, progress, sources[name]))
-            if (message := progress.message) is not None:
-                assert message.then is not None
-                positions[name], progress.message = message.then, None
-                events.append(_event(bookmark.write(subscription, positions, sources), message.body))
+            news = await self._composer.announce(subscription, progress, sources[name])
+            if isinstance(news, Message):
+                assert news.then is not None
+                positions[name] = news.then
+                events.append(_event(bookmark.write(subscription, positions, sources), news.body))
+            else:
+                due_at = min(due_at, news)
         then = _ReaderPosition(bookmark.write(subscription, positions, sources), self._beat())
         if then.beat != at.beat:
             events.append(self._heartbeats(then.bookmark, positions, sources))

@@ -8,7 +8,8 @@ from refetch.core.errors import ConflictError, ForbiddenError, InvalidError
 from refetch.core.source.state import Source
 from refetch.core.spelling import suggest
 from refetch.core.subscription import bookmark
-from refetch.core.subscription.progress import Position, Progress
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import Progress
 from refetch.core.subscription.spec import Spec, Subscription
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.delivery.compose import repeats

@@ -16,7 +16,7 @@ from refetch.core.message.messages import Row
 from refetch.core.source.former_keys import seen_from
 from refetch.core.source.state import Source
 from refetch.core.subscription.backlog import EXACT_ROWS, Backlog, BacklogRow, Band, bands
-from refetch.core.subscription.progress import Position
+from refetch.core.subscription.position import Position
 from refetch.core.subscription.spec import Filter
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk

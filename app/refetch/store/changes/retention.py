@@ -45,9 +45,7 @@ async def _withdraw_offers(database: Database, generation: str) -> None:
     for id in (await database.read(offered)).scalars():
         with suppress(NotFoundError):
             async with subscriptions.edit(database, id) as (_, stored):
-                message = stored.progress.message
-                if message is not None and generation.encode() in message.body.data:
-                    stored.progress.discard_message()
+                stored.progress.withdraw(lambda message: generation.encode() in message.body.data)
 
 
 async def _prune_outbox(database: Database, name: str, before: float) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sqlalchemy import select
 
-from refetch.core.subscription.progress import Position
+from refetch.core.subscription.position import Position
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.store.db.database import Database
 from refetch.store.db.tables import replicas

@@ -96,7 +96,7 @@ class Bulk:
 
     def params(self, rows: Sequence[tuple[Any, ...]]) -> dict[str, Any]:
         if self._postgres:
-            columns = zip(self._names, zip(*rows, strict=True), strict=True)
+            columns = zip(self._names, zip(*rows, strict=True) if rows else [()] * len(self._names), strict=True)
             return {f"_{name}": orjson.dumps(values).decode() for name, values in columns}
         return {"_rows": orjson.dumps(rows).decode()}
 

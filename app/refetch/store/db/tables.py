@@ -189,8 +189,9 @@ progress = Table(
     *_required(Text, "mode", "positions"),
     *_required(Double, "retry_at"),
     *_required(Boolean, "test_due"),
-    *_optional(Text, "last_error", "message"),
-    *_optional(LargeBinary, "body"),
+    *_optional(Text, "last_error"),
+    *_optional(Text, "message"),  # a JSON array of the messages in the window, or null if it is empty
+    *_optional(LargeBinary, "body"),  # their bodies, one after another
     *_optional(Double, "parked_until"),  # null unless it is parked; see parking.py
     Index("progress_parked", "parked_until"),
 )

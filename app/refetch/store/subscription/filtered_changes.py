@@ -10,7 +10,8 @@ from typing import NamedTuple
 from refetch.core.source.state import Source
 from refetch.core.subscription.backlog import Pending
 from refetch.core.subscription.parking import SourceSummary, at_heads
-from refetch.core.subscription.progress import Mode, Position
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import Mode
 from refetch.core.subscription.spec import Filter, TargetName
 from refetch.store.changes import outbox
 from refetch.store.db.database import Database

@@ -13,6 +13,7 @@ from sqlalchemy import (
     FromClause,
     Integer,
     LargeBinary,
+    Text,
     Update,
     and_,
     bindparam,
@@ -25,7 +26,8 @@ from sqlalchemy import (
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.message.messages import Body
-from refetch.core.subscription.progress import Attempt, History, Message, Position, Progress, Repeat, Sweep
+from refetch.core.subscription.position import History, Position, Repeat, Sweep
+from refetch.core.subscription.progress import Attempt, Message, Progress
 from refetch.store.db import dialect
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
@@ -60,24 +62,30 @@ def write_positions(positions: Mapping[str, Position]) -> str:
 
 
 def from_row(row: Mapping[Any, Any]) -> Progress:
-    """Without the `body` column, a stored message comes back with an empty one."""
-    message = None
-    if row["message"] is not None:
-        key, type, resources, source, then = orjson.loads(row["message"])
-        data = zlib.decompress(row["body"]) if "body" in row else b""
-        message = Message(key, Body(type, data, resources), source, then and _position(then))
+    """Without the `body` column, the window's messages come back with empty bodies."""
+    window, bodies = list[Message](), row.get("body") or b""
+    for key, type, resources, source, then, *rest in orjson.loads(row["message"] or "[]"):
+        message = Message(key, Body(type, b"", resources), source, then and _position(then), *rest)
+        if bodies and message.accepted_at is None:
+            stream = zlib.decompressobj()
+            data, bodies = stream.decompress(bodies), stream.unused_data
+            message = message._replace(body=Body(type, data, resources))
+        window.append(message)
     plain = {name: row[name] for name in _COLUMNS}
-    return Progress(**plain, positions=read_positions(row["positions"]), message=message)
+    return Progress(**plain, positions=read_positions(row["positions"]), window=window)
 
 
 def _values(state: Progress) -> tuple[_Values, bytes | None]:
-    """The values of the columns in `_WRITTEN`, and the compressed body."""
-    message = stored_body = None
-    if state.message is not None:
-        key, body, source, then = state.message
-        message = orjson.dumps((key, body.type, body.resources, source, then), default=tuple).decode()
-        stored_body = body.compressed
-    return (*_plain_values(state), write_positions(state.positions), message), stored_body
+    """The values of the columns in `_WRITTEN`, and the unaccepted messages' bodies, each compressed by itself."""
+    window = bodies = None
+    if state.window:
+        listed = [
+            (key, body.type, body.resources, source, then, waits, accepted_at)
+            for key, body, source, then, waits, accepted_at in state.window
+        ]
+        window = orjson.dumps(listed, default=tuple).decode()
+        bodies = b"".join([message.body.compressed for message in state.window if message.accepted_at is None])
+    return (*_plain_values(state), write_positions(state.positions), window), bodies
 
 
 def to_row(state: Progress) -> dict[str, Any]:
@@ -88,7 +96,7 @@ def to_row(state: Progress) -> dict[str, Any]:
 class _Save(NamedTuple):
     values: _Values
     body: bytes | None
-    log: _Values | None
+    log: list[_Values]
 
 
 class ProgressWriter:
@@ -98,15 +106,15 @@ class ProgressWriter:
         self._database, self.attempts_kept = database, attempts_kept
         self._group = GroupCommit(self._commit)
 
-    async def save(self, state: Progress, attempt: Attempt | None = None) -> bool:
+    async def save(self, state: Progress, attempts: Sequence[Attempt] = ()) -> bool:
         """Returns False if the row was edited, taken over or saved since it was read. The caller must read it again."""
         if state.subscription_id in self._group:
             return False
-        state.attempts += attempt is not None
+        log = [self._log_row(number, attempt) for number, attempt in enumerate(attempts, state.attempts + 1)]
+        state.attempts += len(attempts)
         values, body = _values(state)
         state.step += 1
-        log = attempt and self._log_row(state.attempts, attempt)
-        return await self._group.add(state.subscription_id, _Save(values, body, log))
+        return await self._group.add(state.subscription_id, _Save(values, body, log[-self.attempts_kept :]))
 
     async def log(self, connection: AsyncConnection, entries: Sequence[tuple[str, int, Attempt]]) -> None:
         """Logs attempts without saving progress. Each entry is a subscription id, an attempt number and the attempt."""
@@ -147,16 +155,16 @@ async def recent_attempts(
     return [(row[0], Attempt(*row[1:])) for row in rows]
 
 
-def _postgres_statements(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[BoundStatement]:
-    bulk, statement = _update_and_log()
-    whole = [row + (log or (None,) * len(_LOGGED)) for row, log in zip(rows, logs, strict=True)]
-    return [(statement, {"_bodies": bodies, **bulk.params(whole)})]
+def _postgres_statements(rows: list[_Values], logs: list[list[_Values]], bodies: bytes) -> list[BoundStatement]:
+    bulk, log_bulk, statement = _update_and_log()
+    logged = [(*entry, row[0]) for row, log in zip(rows, logs, strict=True) for entry in log]
+    return [(statement, {"_bodies": bodies, **bulk.params(rows), **log_bulk.params(logged)})]
 
 
-def _sqlite_statements(rows: list[_Values], logs: list[_Values | None], bodies: bytes) -> list[BoundStatement]:
+def _sqlite_statements(rows: list[_Values], logs: list[list[_Values]], bodies: bytes) -> list[BoundStatement]:
     """The update comes last, because it increments `step`, which the other statements compare."""
     fences = [row[: len(_FENCED)] for row in rows]
-    logged = [fence + log for fence, log in zip(fences, logs, strict=True) if log]
+    logged = [fence + entry for fence, log in zip(fences, logs, strict=True) for entry in log]
     plan = (_find_unchanged(), fences), (_log_unchanged(), logged), (_update(False), rows)
     return [(statement, {"_bodies": bodies, **bulk.params(given)}) for (bulk, statement), given in plan]
 
@@ -166,10 +174,8 @@ def _is_unchanged(bulk: Bulk) -> ColumnElement[bool]:
 
 
 @cache
-def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
-    """Each row ends with the `carried` columns of an attempt, which this statement doesn't use."""
-    more = {name: attempts.c[name].type for name in carried}
-    bulk = Bulk.of(postgres, progress, *_WRITTEN, body_start=Integer, body_length=Integer, **more)
+def _update(postgres: bool) -> tuple[Bulk, Update]:
+    bulk = Bulk.of(postgres, progress, *_WRITTEN, body_start=Integer, body_length=Integer)
     given = bulk.rows.c
     values = {name: given[name] for name in _WRITTEN if name not in _FENCED} | {
         "step": given.step + literal_column("1"),
@@ -179,11 +185,14 @@ def _update(postgres: bool, *carried: str) -> tuple[Bulk, Update]:
 
 
 @cache
-def _update_and_log() -> tuple[Bulk, ClauseElement]:
-    bulk, statement = _update(True, *_LOGGED)
-    saved = statement.returning(*(bulk.rows.c[name] for name in ("subscription_id", *_LOGGED))).cte("saved")
-    log = _log(True, saved, saved.c.number.is_not(None))
-    return bulk, select(func.json_agg(saved.c.subscription_id)).add_cte(log.cte("logged"))
+def _update_and_log() -> tuple[Bulk, Bulk, ClauseElement]:
+    bulk, statement = _update(True)
+    saved = statement.returning(progress.c.subscription_id).cte("saved")
+    # Both sets of rows are parameters of one statement, so their columns need different names.
+    log_bulk = Bulk.of(True, attempts, *_LOGGED, logged_for=Text())
+    id = log_bulk.rows.c.logged_for
+    log = _log(True, id, log_bulk.rows, id.in_(select(saved.c.subscription_id)))
+    return bulk, log_bulk, select(func.json_agg(saved.c.subscription_id)).add_cte(log.cte("logged"))
 
 
 @cache
@@ -196,12 +205,12 @@ def _find_unchanged() -> tuple[Bulk, ClauseElement]:
 @cache
 def _log_unchanged() -> tuple[Bulk, ClauseElement]:
     bulk = Bulk.of(False, progress, *_FENCED, **{name: attempts.c[name].type for name in _LOGGED})
-    return bulk, _log(False, bulk.rows, exists().where(_is_unchanged(bulk)))
+    return bulk, _log(False, bulk.rows.c.subscription_id, bulk.rows, exists().where(_is_unchanged(bulk)))
 
 
-def _log(postgres: bool, given: FromClause, wanted: ColumnElement[bool]) -> dialect.Insert:
+def _log(postgres: bool, id: ColumnElement[str], given: FromClause, wanted: ColumnElement[bool]) -> dialect.Insert:
     names = ["subscription_id", *_LOGGED]
-    rows = select(*(given.c[name] for name in names)).where(wanted)
+    rows = select(id, *(given.c[name] for name in _LOGGED)).where(wanted)
     return _into_ring(dialect.insert(postgres, attempts).from_select(names, rows))
 
 

@@ -14,7 +14,8 @@ from refetch.core.source.state import Source
 from refetch.core.status.trace import Follower
 from refetch.core.status.verdict import Coverage, SubscriptionHealth, is_catching_up, measure, subscription_trouble
 from refetch.core.subscription.parking import SourceSummary, at_heads
-from refetch.core.subscription.progress import Position, state_of
+from refetch.core.subscription.position import Position
+from refetch.core.subscription.progress import state_of
 from refetch.core.subscription.spec import Filter
 from refetch.core.subscription.stream_readers import StreamReaders, latest_positions
 from refetch.store.cluster import stream_readers

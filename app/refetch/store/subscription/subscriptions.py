@@ -9,7 +9,8 @@ from sqlalchemy import delete, insert, select, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import ConflictError, NotFoundError
-from refetch.core.subscription.progress import History, Position, Progress
+from refetch.core.subscription.position import History, Position
+from refetch.core.subscription.progress import Progress
 from refetch.core.subscription.spec import Spec, Subscription
 from refetch.store.cluster.fences import new_fence
 from refetch.store.db import dialect
