@@ -26,6 +26,10 @@ from benchmarks import (
     throughput,
     turns,
 )
+from benchmarks.proxy import hits as proxy_hits
+from benchmarks.proxy import memory as proxy_memory
+from benchmarks.proxy import replicas as proxy_replicas
+from benchmarks.proxy import staleness as proxy_staleness
 
 BOTH = "sqlite", "postgres"
 
@@ -38,7 +42,7 @@ class Scenario(NamedTuple):
 
     name: str
     work: Callable
-    databases: Sequence[str | None] = BOTH  # None for work that has no relay process in it
+    databases: Sequence[str | None] = BOTH  # None for work that no choice of the relay's database affects
     runs: int = 1  # unless --runs is given
     pace: Literal["timed", "patient", "virtual"] = "timed"
     has_pgqueuer: bool = False
@@ -79,6 +83,13 @@ SCENARIOS = [
     Scenario("streams", streams.streams),
     Scenario("hits", client.hits, [None], runs=3),
     Scenario("hits", client_js.hits, [None], runs=3, part="TypeScript"),
+    *(
+        Scenario("proxy-staleness", partial(proxy_staleness.staleness, workload=name), [None], part=name)
+        for name in proxy_staleness.EDIT_MINUTES
+    ),
+    Scenario("proxy-replicas", proxy_replicas.replicas, [None]),
+    Scenario("proxy-hits", proxy_hits.hits, [None]),
+    Scenario("proxy-memory", proxy_memory.memory, [None]),
     Scenario("outage", repeats.outage, [None, *BOTH], pace="patient", has_pgqueuer=True),
     Scenario("replicas", replicas.replicas, ["postgres"], pace="patient"),
     Scenario("deletes", deletes.hard_delete, pace="patient"),

@@ -7,6 +7,9 @@ from benchmarks import lists, repeats, sources
 from benchmarks.client import SHORT_TTL, WORKLOADS
 from benchmarks.descriptors import HANGING, OPEN_FILES
 from benchmarks.frugality import PAGE_SIZE, POLL_SECONDS, QUOTA, QUOTA_RATE, QUOTA_RECORDS, RATES
+from benchmarks.proxy.memory import LOADS
+from benchmarks.proxy.replicas import CHANGES, REPLICAS
+from benchmarks.proxy.staleness import EDIT_MINUTES
 from benchmarks.throughput import BATCHED_EVENTS, CELERY_EVENTS, SUBSCRIBERS, UNBATCHED_EVENTS
 
 
@@ -60,6 +63,37 @@ def _staleness(name, *target):
         f"{name}_lead": Figure("Its stale reads against the client's", "times", *target),
         f"{name}_short_fetches": Figure(f"Fetches with a TTL of {SHORT_TTL} s", "in all"),
         f"{name}_short_stale": Figure(f"Stale reads with a TTL of {SHORT_TTL} s", "%"),
+    }
+
+
+def _proxy_staleness(workload, *target):
+    name = f"proxy_{workload}"
+    as_many = "≥", lambda median: 0.98 * median(f"{name}_requests"), "Refetch's, to within 2%"
+    return {
+        f"{name}_reads": Figure(f"Reads of a site with an edit every {EDIT_MINUTES[workload]} minutes", "in all"),
+        f"{name}_requests": Figure("Upstream requests of the proxy and the relay", "in all"),
+        f"{name}_polls": Figure("Of those, the relay's", "in all"),
+        f"{name}_stale": Figure("The proxy's stale reads", "in all"),
+        f"{name}_ttl": Figure("nginx's TTL", "s"),
+        f"{name}_nginx_requests": Figure("nginx's upstream requests", "in all", *as_many),
+        f"{name}_nginx_stale": Figure("nginx's stale reads", "in all"),
+        f"{name}_lead": Figure("Against the proxy's", "times", *target),
+    }
+
+
+def _proxy_hits(name, label):
+    return {
+        f"proxy_{name}_rate": Figure(label, "requests/s"),
+        f"proxy_{name}_cpu": Figure("Its CPU time for each", "µs"),
+    }
+
+
+def _proxy_memory(name, load):
+    sizes = f"{load.least_kb:,}" + f" to {load.most_kb:,}" * (load.most_kb != load.least_kb)
+    replies = f"replies of {sizes} KiB, {load.at_once} at once, {'with a' if load.has_login else 'with no'} login"
+    return {
+        f"proxy_memory_{name}": Figure(f"Its growth with {replies}", "MiB", "≤", lambda _: load.megabytes, "its setting"),
+        f"proxy_stored_{name}": Figure("Of their bytes, those that it stored", "%"),
     }
 
 
@@ -286,6 +320,20 @@ FIGURES |= {
         "A hit in the TypeScript client", "ns", "≤", lambda median: 3 * median("hit_lru_fetch"), "3 times the row above"
     ),
 }
+FIGURES |= _proxy_staleness("calm", "≥", lambda _: 20) | _proxy_staleness("busy")
+FIGURES |= {
+    "proxy_replicas": Figure(
+        f"Upstream requests as {REPLICAS} replicas re-fetch a change, most of {CHANGES}", "in all", "≤", lambda _: 1
+    ),
+    **_proxy_hits("hit", "Hits in the proxy"),
+    **_proxy_hits("bare", "A bare app on the same server"),
+    **_proxy_hits("nginx", "Hits in nginx"),
+    "proxy_rate_share": Figure("The proxy's rate against the bare app's", "%", "≥", lambda _: 80),
+    "proxy_cpu_share": Figure("The same for each second of CPU time", "%", "≥", lambda _: 80),
+    "proxy_memory_idle": Figure("An idle proxy's memory", "MiB"),
+}
+for _name, _load in LOADS.items():
+    FIGURES |= _proxy_memory(_name, _load)
 
 # What `--against` compares. Less is better in each.
 WORK = {

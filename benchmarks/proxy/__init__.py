@@ -1,0 +1,1 @@
+"""`refetch proxy`, beside nginx and beside a bare app."""
