@@ -71,6 +71,7 @@ def _proxy_staleness(workload, *target):
     as_many = "≥", lambda median: 0.98 * median(f"{name}_requests"), "Refetch's, to within 2%"
     return {
         f"{name}_reads": Figure(f"Reads of a site with an edit every {EDIT_MINUTES[workload]} minutes", "in all"),
+        f"{name}_late": Figure("How late they were sent, p99", "s", "≤", lambda _: 1, "or the machine was too busy"),
         f"{name}_requests": Figure("Upstream requests of the proxy and the relay", "in all"),
         f"{name}_polls": Figure("Of those, the relay's", "in all"),
         f"{name}_stale": Figure("The proxy's stale reads", "in all"),
@@ -92,7 +93,9 @@ def _proxy_memory(name, load):
     sizes = f"{load.least_kb:,}" + f" to {load.most_kb:,}" * (load.most_kb != load.least_kb)
     replies = f"replies of {sizes} KiB, {load.at_once} at once, {'with a' if load.has_login else 'with no'} login"
     return {
-        f"proxy_memory_{name}": Figure(f"Its growth with {replies}", "MiB", "≤", lambda _: load.megabytes, "its setting"),
+        f"proxy_memory_{name}": Figure(
+            f"Its growth with {replies}", "MiB", "≤", lambda _: load.megabytes, "its setting"
+        ),
         f"proxy_stored_{name}": Figure("Of their bytes, those that it stored", "%"),
     }
 

@@ -32,6 +32,7 @@ LOADS = {
     "large": Load(32, 900, 900, 16, has_login=True),
     "mixed": Load(64, 1, 2000, 16, has_login=False),
     "crowded": Load(256, 1, 8000, 200, has_login=True),
+    "overcrowded": Load(32, 1, 1000, 200, has_login=True),
 }
 
 

@@ -9,12 +9,13 @@ relay's polls. nginx's TTL comes from a model of both caches, and a figure shows
 
 Time runs 60 times as fast: the reads, the edits, nginx's clock, and Refetch's poll, overlap, repeat, trust in a caller,
 `max_staleness_seconds` and `max_age_seconds`. The processes are no faster, so each millisecond that an announcement
-takes counts as 60 against Refetch.
+takes counts as 60 against Refetch. So this needs a quiet machine, and a figure shows how late the reads were sent.
 """
 
 import asyncio
 import math
 import random
+import statistics
 import time
 from bisect import bisect
 from collections import Counter
@@ -60,8 +61,8 @@ def _matching_ttl(reads, edits, seconds):
 
 
 async def _play(site, caches, reads, edits):
-    """Returns the number of stale reads by cache."""
-    stale = Counter()
+    """Returns the number of stale reads by cache, and how late each read or edit was, in the workload's seconds."""
+    stale, delays = Counter(), []
 
     async def read(name, path, current):
         async with session.get(caches[name].url + path, headers={"User-Agent": name}) as response:
@@ -73,12 +74,13 @@ async def _play(site, caches, reads, edits):
             began = time.monotonic()
             for at, what in sorted([*reads, *edits], key=lambda event: event[0]):
                 await asyncio.sleep(began + at / SPEED - time.monotonic())
+                delays.append((time.monotonic() - began) * SPEED - at)
                 if isinstance(what, int):
                     site.edit(what)
                 else:
                     for name in caches:
                         tasks.create_task(read(name, what, site.versions[what]))
-        return stale
+        return stale, delays
 
 
 async def staleness(bench, workload):
@@ -90,9 +92,10 @@ async def staleness(bench, workload):
         async with servers(speed=SPEED) as started:
             site, caches = started.site, {"proxy": await started.proxy(), "nginx": await started.nginx(ttl)}
             site.polls = 0
-            stale = await _play(site, caches, reads, edits)
+            stale, delays = await _play(site, caches, reads, edits)
             figures = {
                 "reads": len(reads),
+                "late": statistics.quantiles(delays, n=100)[-1],
                 "requests": site.fetches["proxy"] + site.polls,
                 "polls": site.polls,
                 "stale": stale["proxy"],
