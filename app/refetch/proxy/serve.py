@@ -34,7 +34,7 @@ log = structlog.get_logger()
 _IDLE_SECONDS = 100  # longer than HTTP clients keep a connection, so that none is closed as a request is sent on it
 _STOP_SECONDS = 8
 # Shares of `max_megabytes`. The other half is for what the allocator can't reuse, and for the connections: one that
-# is passing on a large reply holds up to half a megabyte.
+# is passing on a large reply can hold about a megabyte.
 _ENTRIES, _BUFFERS, _LARGEST_BODY = 7 / 16, 1 / 16, 1 / 32
 
 
