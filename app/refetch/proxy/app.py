@@ -14,6 +14,7 @@ from refetch.proxy import dependencies, own_routes
 from refetch.proxy.audit import Audit
 from refetch.proxy.cache import Cache, Lookup
 from refetch.proxy.errors import ProxyError
+from refetch.proxy.fetch_limit import FetchLimit
 from refetch.proxy.headers import Header, KeyRules, for_fetch, tokens
 from refetch.proxy.metrics import Metrics
 from refetch.proxy.policy import Cacheable, PassThrough, treatment
@@ -29,10 +30,18 @@ _LOG_EVERY_SECONDS = 10.0
 
 
 class Proxy:
-    def __init__(self, proxied: Proxied, rules: KeyRules, cache: Cache, upstream: Upstream, most_waiting: int) -> None:
+    def __init__(
+        self,
+        proxied: Proxied,
+        rules: KeyRules,
+        cache: Cache,
+        upstream: Upstream,
+        fetches: FetchLimit,
+        most_waiting: int,
+    ) -> None:
         """`most_waiting` requests may wait for the upstream at once, so that one which hangs leaves room for hits."""
         self._proxied, self._rules, self._upstream, self._free_places = proxied, rules, upstream, most_waiting
-        self.cache, self._clock = cache, cache.store.clock
+        self.cache, self._clock, self._fetches = cache, cache.store.clock, fetches
         patterns = [path.text for path in [*proxied.paths, *(route.path for route in proxied.routes)]]
         self.metrics = Metrics(cache, patterns)
         self.audit = Audit(cache, self.metrics)
@@ -92,10 +101,12 @@ class Proxy:
         key, caller = rules.key(request.raw_target, request.headers), rules.caller(request.raw_target, request.headers)
         async with self.cache.lookup(key, caller, () if cacheable.route else self.cache.whole_sources) as lookup:
             if lookup.role == "fetch":
-                await self._fetch(request, cacheable, lookup, rules, send)
+                async with self._fetches.turn():
+                    await self._fetch(request, cacheable, lookup, rules, send)
                 return
         if (reply := lookup.reply) is None:
-            await self._pass_through(request, PassThrough("miss"), send)
+            async with self._fetches.turn():
+                await self._pass_through(request, PassThrough("miss"), send)
             return
         is_hit = lookup.role == "hit"
         self.metrics.requests["hit" if is_hit else "collapsed"] += 1

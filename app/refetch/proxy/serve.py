@@ -23,6 +23,7 @@ from refetch.net.incoming import IncomingConnections, RequestKind
 from refetch.proxy import own_routes
 from refetch.proxy.app import Proxy
 from refetch.proxy.cache import Cache
+from refetch.proxy.fetch_limit import FetchLimit
 from refetch.proxy.headers import KeyRules
 from refetch.proxy.store import ReplyStore
 from refetch.proxy.upstream import Buffers, Upstream
@@ -36,6 +37,7 @@ _STOP_SECONDS = 8
 # Shares of `max_megabytes`. The other half is for what the allocator can't reuse, and for the connections: one that
 # is passing on a large reply can hold about a megabyte.
 _ENTRIES, _BUFFERS, _LARGEST_BODY = 7 / 16, 1 / 16, 1 / 32
+_MEGABYTES_PER_FETCH, _LEAST_FETCHES = 4, 4
 
 
 class Serving(NamedTuple):
@@ -64,7 +66,8 @@ async def serving(
     buffers = Buffers(int(max_bytes * _LARGEST_BODY), int(max_bytes * _BUFFERS))
     upstream = Upstream(proxied.origin, _tls(proxied), proxy_for(proxied.origin), table.timeout_seconds, buffers)
     rules = KeyRules.of(table.ignore_headers, () if proxied.takes_login_in_query else proxied.login_headers)
-    proxy = Proxy(proxied, rules, cache, upstream, budget.waiting)
+    fetches = FetchLimit(max(int(table.max_megabytes) // _MEGABYTES_PER_FETCH, _LEAST_FETCHES), table.timeout_seconds)
+    proxy = Proxy(proxied, rules, cache, upstream, fetches, budget.waiting)
     try:
         await _follow(cache)
         server = proxy_server(proxy, budget.incoming)

@@ -43,16 +43,16 @@ class Response:
 
     async def read_whole(self) -> bytes | None:
         """The body, or None if it is too large or too slow. `pieces` then gives all of it."""
-        response, buffers = self._response, self._buffers
-        if (response.content_length or 0) > buffers.largest_body or response.content_type == "text/event-stream":
+        response = self._response
+        # A body of known length takes its room at once. Else several might each fill part, and none have enough.
+        if response.content_type == "text/event-stream" or not self._reserve(response.content_length or 0):
             return None
+        size = 0
         with suppress(TimeoutError):
             async with asyncio.timeout(BUFFER_SECONDS):
                 while piece := await self._read():
                     self._buffered.append(piece)
-                    self._reserved_bytes += len(piece)
-                    buffers.free_bytes -= len(piece)
-                    if self._reserved_bytes > buffers.largest_body or buffers.free_bytes < 0:
+                    if not self._reserve(size := size + len(piece)):
                         return None
                 self._buffered = [body := b"".join(self._buffered)]
                 return body
@@ -68,6 +68,15 @@ class Response:
     def free_buffer(self) -> None:
         self._buffers.free_bytes += self._reserved_bytes
         self._reserved_bytes = 0
+
+    def _reserve(self, size: int) -> bool:
+        """Takes room for a body of this size, if there is any."""
+        more = max(0, size - self._reserved_bytes)
+        if size > self._buffers.largest_body or more > self._buffers.free_bytes:
+            return False
+        self._buffers.free_bytes -= more
+        self._reserved_bytes += more
+        return True
 
     async def _read(self) -> bytes:
         with _as_proxy_error(self._timeout):
