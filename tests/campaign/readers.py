@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 import httpx
 
+from refetch.core.times import rfc3339
 from tests.campaign import caches, campaign, proxy_caches
 from tests.campaign.balancer import Balancer
 from tests.campaign.checker import seconds
@@ -90,7 +91,9 @@ class Readers:
         if began - loaded_at > cache.max_staleness:  # which a TTL cache would have had to load again
             counts[f"{cache.name}: reads vouched for"] += 1
         if staleness > cache.max_staleness:
-            self.checker.violation(f"stale_read, {cache.name}", f"{item.id} of {item.source}, by {staleness:.3f} s")
+            when = rfc3339(time.time() - (time.monotonic() - began))  # to find it in the relays' logs
+            detail = f"{item.id} of {item.source}, by {staleness:.3f} s at {when}"
+            self.checker.violation(f"stale_read, {cache.name}", detail)
         return version, loaded_at
 
     async def quiet_point(self):
