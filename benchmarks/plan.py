@@ -92,6 +92,7 @@ SCENARIOS = [
     Scenario("proxy-memory", proxy_memory.memory, [None]),
     Scenario("outage", repeats.outage, [None, *BOTH], pace="patient", has_pgqueuer=True),
     Scenario("replicas", replicas.replicas, ["postgres"], pace="patient"),
+    Scenario("leases", replicas.leases, pace="patient"),
     Scenario("deletes", deletes.hard_delete, pace="patient"),
     Scenario("stalls", stalls.stalls, pace="patient"),
     # The longest first, so that the cores finish together.

@@ -275,6 +275,10 @@ FIGURES = {
     "sources_start": Figure("Restart, until all are polled", "s"),
     "killed": Figure("Work resumes after one of 3 replicas is killed", "s", "≤", lambda _: 15),
     "frozen": Figure("Work resumes after one of 3 replicas is frozen", "s", "≤", lambda _: 15),
+    "moved_by_source": Figure("Leases that move when a source is added to 60", "in all", "≤", lambda _: 0),
+    "moved_by_removal": Figure("When that source is removed", "in all", "≤", lambda _: 0),
+    "moved_by_replica": Figure("When a replica joins 3", "in all", "≤", lambda _: 15, "its share"),
+    "moved_by_leaving": Figure("When that replica stops", "in all", "≤", lambda _: 15, "its share"),
     "import_small": Figure("Baseline of 200,000 rows: import, import again and reconcile", "s"),
     "import_large": Figure(
         "The same with 2 million rows", "s", "≤", lambda median: 12 * median("import_small"), "12 times the row above"

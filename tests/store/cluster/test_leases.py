@@ -3,6 +3,8 @@ import asyncio
 import pytest
 from sqlalchemy import delete, select, update
 
+from refetch.config.file import parse_config
+from refetch.store.cluster import leases
 from refetch.store.db import tables
 from refetch.store.source.sources import LeaseLostError
 from tests.support.process import eventually
@@ -39,6 +41,52 @@ async def test_work_is_shared_evenly_as_replicas_come_and_go(replicas):
     assert await balance(first, second, third) == [(1, 3), (1, 3), (1, 4)]
     await first.stop()
     assert await balance(second, third) == [(1, 5), (2, 5)]
+
+
+async def fences(rig):
+    return dict((await rig.database.read(select(*tables.sources.c["name", "fence"]))).all())
+
+
+async def moved_since(rig, before):
+    after = await fences(rig)
+    return sum(after[name] != fence for name, fence in before.items())
+
+
+async def test_only_the_leases_that_must_move_do(replicas):
+    six = dict.fromkeys("bcdefg", NEKTIR | NO_BASELINE)
+    pair = [await replicas(sources=six), await replicas(sources=six)]
+    await balance(*pair)
+    before = await fences(pair[0])
+    for sources in {"a": NEKTIR | NO_BASELINE} | six, six:
+        for rig in pair:  # one at a time, as in a rolling deploy
+            rig.relay.read_files = lambda rig=rig, sources=sources: (
+                rig.relay.settings,
+                parse_config({"sources": sources}),
+            )
+            await rig.relay.reload()
+            assert sum(count for count, _ in await balance(*pair)) in (6, 7)
+    assert await moved_since(pair[0], before) == 0
+    third = await replicas(sources=six)
+    assert await balance(*pair, third) == [(2, 0)] * 3
+    assert await moved_since(third, before) == 2
+
+
+async def test_moves_that_were_worked_out_before_another_replica_acted_are_not_made(replicas, monkeypatch):
+    first, second = await replicas(sources=SOURCES), await replicas(sources=SOURCES)
+    async with first.database.write() as connection:
+        await connection.execute(update(tables.sources).values(owner=first.database.replica, fence=1))
+    before, move = await fences(first), leases._move
+
+    async def move_late(database, moves, *read):
+        monkeypatch.setattr(leases, "_move", move)
+        await second.relay.balance()
+        others = [name for name, fence in (await fences(first)).items() if fence == 1]
+        return await move(database, [(others[0], second.database.replica)], *read)
+
+    monkeypatch.setattr(leases, "_move", move_late)
+    await first.relay.balance()
+    assert await balance(first, second) == [(1, 0), (2, 0)]
+    assert await moved_since(first, before) == 1
 
 
 async def test_a_replica_that_stalled_past_its_lease_has_its_writes_refused(replicas):

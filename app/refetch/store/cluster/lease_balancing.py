@@ -1,10 +1,10 @@
 """Sharing the subscriptions that are not parked between replicas. `leases.py` says how a lease is kept."""
 
-import math
 from typing import NamedTuple
 
 from sqlalchemy import ColumnElement, func, select, update
 
+from refetch.core.balancing import even_shares
 from refetch.store.cluster.fences import new_fence
 from refetch.store.db.database import Database
 from refetch.store.db.tables import progress, replicas
@@ -42,7 +42,8 @@ async def balance(database: Database, insist: bool) -> Share:
     owners = {owner: (count, int(fences)) for owner, count, fences in await database.read(_OWNERS)}
     total = sum(count for count, _ in owners.values())
     count, fences = owners.get(me, (0, 0))
-    wanted = math.ceil((total - live.index(me)) / len(live)) - count if me in live else 0
+    counts = {replica: owners.get(replica, (0, 0))[0] for replica in live}
+    wanted = even_shares(counts, total)[me] - count if me in live else 0
     if wanted == 0 or (wanted > 0 and owners.keys() <= set(live)):
         return Share((count, fences))
 

@@ -5,10 +5,12 @@ the fence that it was given, so safety never depends on clocks or on how long a 
 """
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from sqlalchemy import bindparam, delete, func, select, update
 
+from refetch.core.balancing import Placement, assign
 from refetch.core.status.shortage import Shortage
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.store.cluster import stream_readers
@@ -30,6 +32,8 @@ _FINGERPRINT = select(
     func.sum(sources.c.fence).filter(sources.c.last_error == _UNPOLLED),
 )
 _UPDATE = update(sources).where(sources.c.name.in_(bindparam("_names", expanding=True)))
+
+_Identities = Mapping[str, Mapping[str, str]]  # By running replica, the identity of each source in its config.
 
 
 class Leases:
@@ -69,7 +73,7 @@ class Leases:
                 await connection.execute(delete(replicas).where(replicas.c.id == replica, gone))
 
     async def balance(self) -> Mapping[str, int]:
-        """Takes this replica's share of the sources, and lets go of the rest. Returns the fences of those it holds."""
+        """Shares the sources evenly between the replicas. Returns the fences of those that this one holds."""
         live = {row.id: row.identities for row in await self._database.read(_REPLICAS)}
         if self._database.replica not in live:
             return {}
@@ -96,16 +100,15 @@ async def shortages(database: Database) -> list[Shortage]:
     return [Shortage(**fields) for column in columns for fields in column or ()]
 
 
-async def _share(database: Database, live: Mapping[str, Mapping[str, str]]) -> tuple[dict[str, int], bool]:
-    """Takes and releases sources, by an assignment that every replica works out alike.
+async def _share(database: Database, live: _Identities) -> tuple[dict[str, int], bool]:
+    """Hands sources to the replicas that should have them. Whichever replica comes first does that for all.
 
     A source goes only to a replica whose config has its stored identity. A row that is locked is left for the next
     call. Returns the fences of the sources that this replica holds, and whether there was nothing to change.
     """
-    me, load, held = database.replica, dict.fromkeys(live, 0), {}
-    take, give, marked = list[Lease](), list[Lease](), False
+    placements, fences, marked = dict[str, Placement](), dict[str, int](), False
     for name, identity, configured, error, owner, fence in await database.read(_SOURCES):
-        eligible = [id for id, identities in live.items() if identities.get(name) == identity]
+        eligible = tuple(id for id, identities in live.items() if identities.get(name) == identity)
         wanted = any(name in identities for identities in live.values())
         if wanted != configured or (wanted and not eligible and error != _UNPOLLED):
             values = {"configured": wanted} | ({"last_error": _UNPOLLED} if wanted and not eligible else {})
@@ -115,26 +118,38 @@ async def _share(database: Database, live: Mapping[str, Mapping[str, str]]) -> t
                     await connection.execute(_UPDATE, {"_names": [name], **values})
                     if wanted != configured:
                         await parking.unpark_followers(database, connection, name)
-        chosen = min(eligible, key=load.__getitem__, default=None)
-        if chosen is not None:
-            load[chosen] += 1
-        if owner == me and chosen == me:
-            held[name] = fence
-        elif owner == me:
-            give.append(Lease(name, fence))
-        elif chosen == me and owner not in live:
-            take.append(Lease(name, fence))
-    await _move(database, give[:_MOST_MOVED], None)
-    return held | await _move(database, take[:_MOST_MOVED], me), not (take or give or marked)
+        placements[name], fences[name] = Placement(owner, eligible), fence
+    owners = assign(placements)
+    moves = [(name, owners.get(name)) for name, (owner, _) in placements.items() if owners.get(name) != owner]
+    moved = await _move(database, moves[:_MOST_MOVED], live, fences) if moves else {}
+    held = {
+        name: moved.get(name, fences[name])
+        for name, (owner, _) in placements.items()
+        if owners.get(name) == database.replica and (owner == database.replica or name in moved)
+    }
+    return held, not (moves or marked)
 
 
-async def _move(database: Database, leases: Sequence[Lease], owner: str | None) -> dict[str, int]:
-    """Gives the sources to `owner`, and returns their new fences. Skips any that are locked or have changed hands."""
-    if not leases:
-        return {}
-    fence = new_fence()
+async def _move(
+    database: Database, moves: Sequence[tuple[str, str | None]], live: _Identities, fences: Mapping[str, int]
+) -> dict[str, int]:
+    """Gives each source to its new owner, unless its row is locked. Returns the new fences of those that it moved.
+
+    The moves were worked out from `live` and `fences`, and none is made if those are out of date. One replica at a time
+    checks that and moves, so that two never make up for the same imbalance.
+    """
+    fence, by_owner = new_fence(), defaultdict[str | None, list[str]](list)
     async with database.write("subscriptions") as connection:
-        free = await lock_available(database, connection, [lease.source for lease in leases])
-        names = [lease.source for lease in leases if lease in free]
-        await connection.execute(_UPDATE, {"_names": names, "owner": owner, "fence": fence})
-    return dict.fromkeys(names, fence)
+        if not await dialect.try_lock(database.postgres, connection, "leases"):
+            return {}
+        live_now = {row.id: row.identities for row in await connection.execute(_REPLICAS)}
+        fences_now = {row.name: row.fence for row in await connection.execute(_SOURCES)}
+        if (live_now, fences_now) != (live, fences):
+            return {}
+        free = await lock_available(database, connection, [name for name, _ in moves])
+        for name, owner in moves:
+            if Lease(name, fences[name]) in free:
+                by_owner[owner].append(name)
+        for owner, names in by_owner.items():
+            await connection.execute(_UPDATE, {"_names": names, "owner": owner, "fence": fence})
+    return {name: fence for names in by_owner.values() for name in names}
