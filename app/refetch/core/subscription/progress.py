@@ -58,7 +58,8 @@ class Progress:
     mode: Mode = "active"
     # By source, in round-robin order: the source that was served last is at the end.
     positions: dict[str, Position] = field(default_factory=dict)
-    # Oldest first. A message is committed before it is first sent, and keeps its key and body until it is accepted.
+    # Oldest first, but for resyncs. A message is committed before it is first sent, and keeps its key and body until it
+    # is accepted.
     window: list[Message] = field(default_factory=list)
     failures: int = 0
     retry_at: float = 0.0
@@ -101,6 +102,15 @@ class Progress:
             self.window[self.window.index(last)] = last._replace(then=position)
         else:
             self.positions[source] = position
+
+    def add(self, message: Message) -> None:
+        """A resync that follows no message of its source goes first, since it is costly for a subscriber to get twice.
+
+        Behind another source's message, it would be composed again whenever that one was.
+        """
+        source = message.source
+        goes_first = message.body.type == "source.resync" and source is not None and not self.last_message(source)
+        self.window.insert(0 if goes_first else len(self.window), message)
 
     def sendable(self) -> list[Message]:
         """The unaccepted messages that may be in flight together. After a failure, that is only the oldest."""
@@ -193,12 +203,13 @@ class Progress:
                 self.positions[name] = position._replace(spoke_at=0.0)
 
     def withdraw(self, is_unwanted: Callable[[Message], bool]) -> None:
-        """Drops the first such message and its failures. All later messages are composed again."""
+        """Drops the first such message, and the failures if it is the oldest. All later ones are composed again."""
         for index, message in enumerate(self.window):
             if is_unwanted(message):
                 self._drop_from(index)
-                self._clear_failures()
-                self.retry_at = 0.0
+                if index == 0:
+                    self._clear_failures()
+                    self.retry_at = 0.0
                 return
 
     def replace_window(self, message: Message) -> None:

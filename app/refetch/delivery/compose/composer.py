@@ -54,7 +54,7 @@ class Composer:
             if name not in sources or not subscription.spec.follows(name):
                 continue
             while isinstance(news := await self._next(subscription, progress, sources[name]), Message):
-                window.append(news)
+                progress.add(news)
                 if len(window) >= most:
                     return NEVER
             due_at = min(due_at, news)
