@@ -103,7 +103,8 @@ class InFlight:
         if answer is None:
             self.rate_limited_until = 0.0  # The limit is on messages, and this one isn't over.
             return
-        self.expected_seconds = answer.duration
+        # A retry of a slow request must not pass for a quick one because a sibling answered after it.
+        self.expected_seconds = max(answer.duration, self.expected_seconds) if self.has_failure else answer.duration
         if answer.error is not None:
             self.has_failure = True
             self.ready.clear()

@@ -112,8 +112,12 @@ class DeliveryWorker:
                 slot.release()
 
     async def _wait_for_news(self) -> None:
-        news, seconds = self._in_flight.news, self._due_at - self._clock()
-        await (news.wait() if seconds == NEVER else wait(news, max(seconds, 0.001)))
+        """While no further request could start, only an answer matters, whatever falls due."""
+        in_flight, seconds = self._in_flight, self._due_at - self._clock()
+        if seconds == NEVER or in_flight.ready or len(in_flight.tasks) >= self.stored.subscription.style.max_in_flight:
+            await in_flight.news.wait()
+        else:
+            await wait(in_flight.news, max(seconds, 0.001))
 
     async def _prepare(self) -> float:
         """Commits the answers that have come together with the next messages, which are then ready to be sent."""
