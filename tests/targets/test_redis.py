@@ -3,6 +3,7 @@
 import json
 import subprocess
 import tomllib
+from collections import Counter
 from contextlib import ExitStack
 from urllib.parse import quote, urlsplit
 
@@ -162,6 +163,43 @@ async def test_a_resync_goes_on_from_attempt_to_attempt_without_failing(lite, lo
     assert (client.keys("shop:*"), client.dbsize()) == ([], 10_000)
     [attempt] = (await lite.call("GET", "/v1/subscriptions/sub/deliveries"))["data"]
     assert (attempt["delivered"], attempt["reply"]) == (True, "unlinked 10,000 keys")
+
+
+@slow
+async def test_with_several_in_flight_a_scan_keeps_its_place_while_other_messages_go_by(lite, servers, monkeypatch):
+    monkeypatch.setattr("refetch.targets.redis.SCAN_SECONDS", 0)
+    server, names = servers(), ["main", "second", "third"]
+    await lite.start(sources=dict.fromkeys(names, NEKTIR | NO_BASELINE))
+    await subscribe(lite, server.url, "shop:{source}:{id}", max_batch=1, max_in_flight=4, repeat_after_seconds=0)
+    fill(client := server.client(), *(f"shop:{name}:{n}" for name in names for n in range(5000)))
+    before = client.info()["total_connections_received"]
+    await resync(lite)
+    await resync(lite, "second")
+    await lite.invalidate(*map(str, range(100)), source="third")
+    await lite.deliver(most=500)
+
+    assert held(client) == {f"shop:third:{n}" for n in range(100, 5000)}
+    attempts = (await lite.call("GET", "/v1/subscriptions/sub/deliveries?limit=200"))["data"]
+    assert Counter(attempt["reply"] for attempt in attempts) == {"unlinked 5,000 keys": 2, "unlinked 1 key": 100}
+    assert attempts[-1]["reply"] == "unlinked 1 key"
+    assert 3 <= client.info()["total_connections_received"] - before <= 6  # four, and one for each scan that waits
+    assert lite.relay.pools.callbacks.used == 0
+
+
+@slow
+async def test_with_several_in_flight_a_restart_of_redis_loses_nothing(lite, servers):
+    server = servers()
+    await lite.start()
+    await subscribe(lite, server.url, "shop:{id}", max_batch=1, max_in_flight=4, repeat_after_seconds=0)
+    fill(client := server.client(), *(f"shop:{n}" for n in range(60)))
+    assert await announce(lite, *map(str, range(20))) is None
+    client.save()
+    server.stop()
+    assert await announce(lite, *map(str, range(20, 60))) is not None
+    assert (await lite.subscription())["failures"] == 1
+    server.start()
+    await lite.news(after=61)
+    assert (held(client), (await lite.subscription())["state"]) == (set(), "active")
 
 
 @slow

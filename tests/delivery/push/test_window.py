@@ -6,6 +6,9 @@ from contextlib import asynccontextmanager, suppress
 import pytest
 from aiohttp import web
 
+from refetch.core.subscription.progress import Attempt
+from refetch.delivery.push.sender import Sender
+from refetch.net.slots import SLOW_SECONDS
 from refetch.store.subscription import subscriptions
 from tests.support.process import eventually
 from tests.support.rig import NEKTIR, NO_BASELINE
@@ -273,3 +276,100 @@ async def test_a_pause_stops_the_messages_that_were_stored_ahead(lite):
         await lite.relay.balance()
         subscriber.answer("a", "b", "c")
     assert (subscriber.heard, (await lite.subscription())["pending"]) == (["a", "b", "c"], 5)
+
+
+@pytest.mark.parametrize("answer", [204, 500])
+async def test_a_resync_is_not_composed_again_because_another_sources_message_failed(lite, answer):
+    await lite.start(sources={"main": NEKTIR | NO_BASELINE, "other": NEKTIR | NO_BASELINE})
+    await lite.subscribe(max_in_flight=2)
+    await lite.invalidate("a")
+    await lite.call("POST", "/v1/sources/other/resync", expect=202)
+    subscriber = Held(lite)
+    async with subscriber.delivering():
+        await subscriber.expect("a", "source.resync")
+        subscriber.answer("source.resync", response=answer)
+        subscriber.answer("a", response=500)
+    lite.subscriber.hook = None
+    lite.clock.advance(61)
+    await lite.deliver()
+    assert (len({call.key for call in lite.subscriber.calls}), (await lite.subscription())["pending"]) == (2, 0)
+
+
+async def test_withdrawing_a_later_message_leaves_the_oldest_ones_failure(lite):
+    await lite.start(sources={"main": NEKTIR | NO_BASELINE, "other": NEKTIR | NO_BASELINE})
+    await lite.subscribe(max_in_flight=2, heartbeat_seconds=10)
+    await lite.invalidate("a")
+    lite.clock.advance(11)
+    subscriber = Held(lite)
+    async with subscriber.delivering():
+        await subscriber.expect("a", "source.heartbeat")
+        subscriber.answer("a", "source.heartbeat", response=500)
+    assert (await lite.call("PATCH", "/v1/subscriptions/sub", {"heartbeat_seconds": None}))["state"] == "failing"
+    assert [message.body.type for message in (await stored(lite)).window] == ["resources.invalidated"]
+
+
+async def test_a_rate_limited_worker_with_no_free_connection_waits_for_an_answer(lite):
+    subscriber = await held(lite, "abc", max_per_second=1000)
+    slots = lite.relay.pools.callbacks
+    list(iter(lambda: slots.request_if_free(0), None)).pop().release()
+    async with subscriber.delivering():
+        await subscriber.expect("a")
+        lite.clock.advance(1)
+
+        async def has_stored_the_next():
+            return len((await stored(lite)).window) == 2
+
+        lite.relay.dispatcher.workers["sub"].wake()
+        await eventually(has_stored_the_next, every=0.01)
+        saves = (await stored(lite)).step
+        await subscriber.expect("a")
+        assert (await stored(lite)).step == saves
+        lite.subscriber.hook = None
+        subscriber.answer("a")
+
+
+async def test_a_quick_sibling_does_not_cost_an_interrupted_message_its_full_time(lite, monkeypatch):
+    async def send(_, subscription, key, body, slot):
+        is_first = b'"id":"a"' in body.data
+        lanes.append(slot.lane)
+        await asyncio.sleep(0 if is_first else 0.01)
+        return Attempt(key, body.type, 1, lite.clock(), SLOW_SECONDS * is_first, None, "given up" if is_first else None)
+
+    lanes = []
+    await held(lite, "abc")
+    monkeypatch.setattr(Sender, "send", send)
+    for _ in range(2):
+        await lite.news(after=61)
+    with lite.relay.pools.callbacks.request(SLOW_SECONDS) as slow:
+        assert [lane is slow.lane for lane in lanes] == [False, False, True]
+
+
+async def test_a_failed_commit_loses_no_answer_and_sends_nothing_twice(lite, monkeypatch):
+    async def fail(*_):
+        raise OSError("the disk is full")
+
+    subscriber = await held(lite, "abcdefgh")
+    delivery = asyncio.create_task(lite.deliver())
+    await subscriber.expect("a", "b", "c")
+    with monkeypatch.context() as patch:
+        patch.setattr(lite.database, "commit_directly", fail)
+        subscriber.answer("b", "c")
+        with pytest.raises(OSError, match="full"):
+            await delivery
+    await subscriber.expect("a", "d", "e")
+    lite.subscriber.hook = None
+    subscriber.answer("a", "d", "e")
+    await lite.deliver()
+    assert (sorted(lite.subscriber.take_ids()), (await stored(lite)).delivered) == ([*"abcdefgh"], 8)
+    assert lite.relay.pools.callbacks.used == 0
+
+
+async def test_an_edit_sends_the_stored_messages_by_the_new_settings(lite):
+    subscriber, moved = await held(lite, "abcdefgh"), await lite.new_subscriber()
+    async with subscriber.delivering():
+        await subscriber.expect("a", "b", "c")
+        await lite.call("PATCH", "/v1/subscriptions/sub", {"url": moved.url, "max_in_flight": 1})
+        await lite.relay.balance()
+        subscriber.answer("c", "a")
+        subscriber.answer("b", response=500)
+    assert (subscriber.heard, moved.take_ids()) == (["a", "b", "c"], [*"bdefgh"])

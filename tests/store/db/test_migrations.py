@@ -1,6 +1,8 @@
 import asyncio
+import json
 import sqlite3
 import stat
+import zlib
 from contextlib import closing
 
 import pytest
@@ -59,6 +61,36 @@ async def test_a_database_of_each_revision_migrates_and_carries_on(rig, revision
     assert await rig.news() == ["x"]
     await rig.act("replay", {"since": rfc3339(START + 1), "source": "main"})
     assert await rig.news() == ["a", "b", "c", "new"]
+
+
+@pytest.mark.parametrize("target", ["webhook", "surrogate-keys"])
+async def test_a_message_that_was_in_flight_in_revision_0004_opens_a_larger_window(rig, target):
+    """The dump is of a failing webhook. Before it is migrated, it is made one that awaits an answer, or a purge."""
+    url, is_purge = rig.env["REFETCH_DATABASE_URL"], target == "surrogate-keys"
+    await dumps.load(url, "0004")
+    [(message, body, spec)] = await dumps.run(url, "SELECT message, body, spec FROM progress, subscriptions")
+    key, data = json.loads(message)[0], zlib.decompress(body)
+    spec = json.loads(spec) | {"url": rig.subscriber.url, "target": target}
+    if is_purge:
+        data = data.replace(b'"resources":', b'"tags":["main:product:id:b"],"resources":')
+    await dumps.run(url, "UPDATE subscriptions SET spec = $1", json.dumps(spec))
+    await dumps.run(url, "UPDATE progress SET body = $1, failures = 0, retry_at = 0", zlib.compress(data, 1))
+    dumps.fill_upstreams(rig)
+    rig.publish(*"abc")
+    await rig.start(sources=dumps.SOURCES, poll=False)
+    if not is_purge:
+        await rig.call("PATCH", "/v1/subscriptions/sub", {"max_in_flight": 8})
+
+    async def note_the_window(*_):
+        windows.append((await subscriptions.get(rig.database, "sub")).progress.window)
+
+    windows, rig.subscriber.hook = [], note_the_window
+    await rig.deliver()
+    first, second = windows[0]
+    assert (first.key, first.body.data, b'"id":"c"' in second.body.data) == (key, data, True)
+    calls = {call.key: call.headers["Surrogate-Key"] if is_purge else call.body for call in rig.subscriber.calls}
+    assert (calls.keys(), calls[key]) == ({key, second.key}, "main:product:id:b" if is_purge else data)
+    assert (len(rig.subscriber.calls), (await rig.subscription())["pending"]) == (2, 0)
 
 
 async def test_a_database_from_a_newer_release_is_refused_and_left_alone(rig):

@@ -27,3 +27,15 @@ async def load(url, revision):
         connection = await asyncpg.connect(url)
         await connection.execute((FOLDER / f"{revision}.postgres.sql").read_text())
         await connection.close()
+
+
+async def run(url, statement, *values):
+    """Runs one statement without the relay, which would migrate the database. Its parameters are $1 and so on."""
+    if url.startswith("sqlite"):
+        with closing(sqlite3.connect(url.removeprefix("sqlite:///"))) as connection, connection:
+            return connection.execute(statement.replace("$", "?"), values).fetchall()
+    connection = await asyncpg.connect(url)
+    try:
+        return await connection.fetch(statement, *values)
+    finally:
+        await connection.close()
