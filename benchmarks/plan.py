@@ -12,6 +12,7 @@ from benchmarks import (
     crowd,
     deletes,
     descriptors,
+    distant,
     frugality,
     ingest,
     latency,
@@ -46,6 +47,7 @@ class Scenario(NamedTuple):
     runs: int = 1  # unless --runs is given
     pace: Literal["timed", "patient", "virtual"] = "timed"
     has_pgqueuer: bool = False
+    has_slow_syncs: bool = False
     part: str = ""
     takes_turns: bool = False  # its runs alternate with those of the others that do, so a slow minute hits them all
 
@@ -60,10 +62,11 @@ def _with_parts(work, parts, bench):
 
 
 SCENARIOS = [
-    Scenario("peers", throughput.pgqueuer, [None], runs=3, has_pgqueuer=True, part="PgQueuer", takes_turns=True),
-    Scenario("fanout", throughput.fanout, runs=3, takes_turns=True),
-    Scenario("unbatched", throughput.unbatched, runs=3, takes_turns=True),
-    Scenario("peers", throughput.celery, [None], part="Celery"),
+    Scenario("distant", distant.distant, [None, *BOTH], 3, has_pgqueuer=True, has_slow_syncs=True, takes_turns=True),
+    Scenario("fanout", throughput.fanout, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
+    Scenario("unbatched", throughput.unbatched, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
+    Scenario("serial", throughput.serial),
+    Scenario("celery", throughput.celery, [None]),
     Scenario("limits", throughput.limits, [None]),
     Scenario("skewed", repeats.skewed, [None, *BOTH], has_pgqueuer=True),
     Scenario("ingest", ingest.ingest, runs=3),
@@ -104,4 +107,8 @@ SCENARIOS = [
         for name in frugality.FEEDS
     ),
 ]
-TURNS = [Scenario("ingest", turns.ingest, runs=3), Scenario("baseline", turns.baseline, runs=3)]
+TURNS = [
+    Scenario("ingest", turns.ingest, runs=3),
+    Scenario("baseline", turns.baseline, runs=3),
+    Scenario("serial", turns.serial, runs=3),
+]

@@ -32,7 +32,7 @@ def _judge(figure, database, figures, value):
     try:
         bound = figure.bound(lambda name: statistics.median(figures.get((name, database)) or figures[name, None]))
     except KeyError:
-        return figure.reason, "not judged: run `peers` too"
+        return figure.reason, "not judged: the figure to compare with is missing"
     target = f"{figure.relation} {_number(bound)}" + (f" ({figure.reason})" if figure.reason else "")
     return target, "met" if _RELATIONS[figure.relation](value, bound) else "**missed**"
 

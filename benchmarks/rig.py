@@ -27,8 +27,8 @@ BY_TIME = 'kind = "timestamp"\nurl = "{}/products"\nresource_type = "product"\np
 class Bench:
     """One scenario's options and its way to report. `database` is None for work that has no relay in it."""
 
-    def __init__(self, options, runs, database, postgres, figures):
-        self.database, self.postgres = database, postgres
+    def __init__(self, options, runs, database, postgres, figures, slow_syncs=None):
+        self.database, self.postgres, self.slow_syncs = database, postgres, slow_syncs
         self.runs, self.scale, self.profile = range(runs), options.scale, options.profile
         self.against, self._figures = options.against, figures
 

@@ -8,13 +8,14 @@ import signal
 import sys
 import time
 import traceback
-from contextlib import nullcontext
+from contextlib import ExitStack
 from typing import NamedTuple
 
 import uvloop
 
 from benchmarks.plan import Scenario
 from benchmarks.rig import Bench
+from benchmarks.slow_syncs import slow_syncs
 from tests.support.servers import Postgres
 
 
@@ -50,9 +51,11 @@ class Job(NamedTuple):
         title = scenario.name + f" ({scenario.part})" * bool(scenario.part) + f" on {database}" * bool(database)
         figures, runs, started = {}, 1 if scenario.takes_turns else self.runs, time.monotonic()
         gc.disable()  # a pause in this process would be counted as the relay's
-        # A cluster each, so that no scenario pays for the last one's vacuum or checkpoint.
-        with Postgres() if self.needs_postgres else nullcontext() as postgres:
-            work = scenario.work(Bench(options, runs, database, postgres, figures))
+        with ExitStack() as stack:
+            syncs = stack.enter_context(slow_syncs()) if scenario.has_slow_syncs else None
+            # A cluster each, so that no scenario pays for the last one's vacuum or checkpoint.
+            postgres = stack.enter_context(Postgres(syncs and syncs.env)) if self.needs_postgres else None
+            work = scenario.work(Bench(options, runs, database, postgres, figures, syncs))
             try:
                 uvloop.run(asyncio.wait_for(work, 900 + (600 if options.against else 120) * runs))
             except Exception:

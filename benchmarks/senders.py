@@ -14,7 +14,6 @@ from tests.support.process import RelayProcess
 from tests.support.redis import RedisServer
 
 _WARM_UP_EVENTS = 10
-_ROLES = "work", "work", "produce"  # a worker for each of two cores
 
 
 @dataclass
@@ -35,11 +34,14 @@ class Sender:
     async def publish(self, number):
         return await self.change([random_uuid() for _ in range(number)])
 
-    async def warm_up(self):
-        """Opens the connections."""
-        await self.sink.delivered(self.subscribers, await self.publish(_WARM_UP_EVENTS))
+    async def seconds_to_deliver(self, events):
+        """From the first page of these new events to the last answer."""
+        ended = await self.sink.delivered(self.subscribers, await self.publish(events))
         self.sink.clear()
-        self.feed.take_served()
+        return ended - self.feed.take_served()[0][0]
+
+    async def warm_up(self):
+        await self.seconds_to_deliver(_WARM_UP_EVENTS)
 
     @contextmanager
     def recording_cpu(self, bench, name):
@@ -50,9 +52,10 @@ class Sender:
 
 
 @asynccontextmanager
-async def relay(bench, subscribers, max_batch):
-    async with bench.rig() as rig:
-        names = await rig.subscribe(subscribers, max_batch=max_batch)
+async def relay(bench, subscribers, max_batch, in_flight=None, code=None):
+    async with bench.rig(env=bench.slow_syncs and bench.slow_syncs.env, code=code) as rig:
+        fields = {"max_in_flight": in_flight} if in_flight else {}
+        names = await rig.subscribe(subscribers, max_batch=max_batch, **fields)
         pids, server = [rig.relay.process.pid], await server_pids(bench.postgres)
         sender = Sender(rig.feed, rig.sink, names, pids, server, rig.relay)
         await sender.warm_up()
@@ -80,18 +83,19 @@ async def _peer(module, roles, subscribers, max_batch, server=(), **environment)
             yield sender
 
 
-def bare(_, subscribers, max_batch):
-    return _peer("bare", ["all"], subscribers, max_batch, MERGE="page")
+def bare(_, subscribers, max_batch, in_flight):
+    return _peer("bare", ["all"], subscribers, max_batch, MERGE="page", IN_FLIGHT=str(in_flight))
 
 
 @asynccontextmanager
-async def pgqueuer(bench, subscribers, max_batch, merge="page"):
+async def pgqueuer(bench, subscribers, max_batch, in_flight=2, merge="page"):
     url = bench.postgres.create_database()
     # Jobs stay durable. Only its log and its statistics are unlogged.
-    environment = {"MERGE": merge, "QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced"}
+    environment = {"MERGE": merge, "QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced", "IN_FLIGHT": str(in_flight)}
     subprocess.run(_command("pgqueuer_jobs", "install"), env=os.environ | environment, check=True)
     server = await server_pids(bench.postgres)
-    async with _peer("pgqueuer_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
+    roles = "deliver0", "deliver1", "produce"  # a worker for each of two cores
+    async with _peer("pgqueuer_jobs", roles, subscribers, max_batch, server, **environment) as sender:
         yield sender
 
 
@@ -102,5 +106,6 @@ async def celery(_, subscribers, max_batch, merge="page"):
         server = [redis.client().info()["process_id"]]
         # Its broker is this private Redis, so unpickling as root is safe.
         environment = {"MERGE": merge, "QUEUE_URL": redis.url, "C_FORCE_ROOT": "1", "PYTHONWARNINGS": "ignore"}
-        async with _peer("celery_jobs", _ROLES, subscribers, max_batch, server, **environment) as sender:
+        roles = "work", "work", "produce"
+        async with _peer("celery_jobs", roles, subscribers, max_batch, server, **environment) as sender:
             yield sender

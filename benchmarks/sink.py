@@ -3,7 +3,7 @@
 import asyncio
 import re
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 import orjson
 
@@ -41,9 +41,25 @@ class _Connection(asyncio.Protocol):
         elif self._sink.down:
             self._transport.write(b"HTTP/1.1 503 Service Unavailable\r\nContent-Length: 0\r\n\r\n")
             self._sink.refused += 1
+        elif self._sink.delay:
+            self._accept_later(data[:split], data[split + 4 :])
         else:
-            self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-            self._sink.keep(data[:split], data[split + 4 :])
+            self._accept(data[:split], data[split + 4 :])
+
+    def _accept(self, head, body):
+        self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        self._sink.keep(head, body)
+
+    def _accept_later(self, head, body):
+        sink, subscriber = self._sink, head.split(b" ", 2)[1][1:].decode()
+        sink.in_flight[subscriber] += 1
+        sink.most_in_flight = max(sink.most_in_flight, sink.in_flight[subscriber])
+
+        def accept():
+            sink.in_flight[subscriber] -= 1
+            self._accept(head, body)
+
+        asyncio.get_running_loop().call_later(sink.delay(subscriber), accept)
 
 
 class Sink:
@@ -53,6 +69,8 @@ class Sink:
         self.hanging, self.held = False, []
         self.down = False  # everyone answers 503
         self.dated = False  # a change is known by its time too, so that it can be told from the one before
+        self.delay = None  # If set, it takes a subscriber's name, and gives the seconds until the answer.
+        self.in_flight, self.most_in_flight = Counter(), 0  # These count delayed answers, for each subscriber.
         self.clear()
         loop = asyncio.get_running_loop()
         self._server = await loop.create_server(lambda: _Connection(self), "127.0.0.1", backlog=16384)

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from benchmarks import lists, repeats, sources
+from benchmarks import distant, lists, repeats, sources
 from benchmarks.client import SHORT_TTL, WORKLOADS
 from benchmarks.descriptors import HANGING, OPEN_FILES
 from benchmarks.frugality import PAGE_SIZE, POLL_SECONDS, QUOTA, QUOTA_RATE, QUOTA_RECORDS, RATES
@@ -157,6 +157,17 @@ def _rate(name, label, *target):
     return {name: Figure(label, "invalidations/s", *target), **_cpu(name)}
 
 
+def _distant(suffix, work, *, has_target=True):
+    ours, theirs = f"distant_relay{suffix}", f"distant_pgqueuer{suffix}"
+    target = ("≥", lambda median: 0.9 * median(theirs), "0.9 of PgQueuer") if has_target else ()
+    label = f"{SUBSCRIBERS} distant subscribers, {distant.IN_FLIGHT} in flight each, {work}"
+    return {
+        **_rate(ours, label, *target),
+        **_rate(theirs, f"PgQueuer: {label}"),
+        **{f"{name}_syncs": Figure("Its slow syncs", "in all") for name in (ours, theirs)},
+    }
+
+
 def _repeats(name, sender):
     changes = f"{repeats.BURSTS * repeats.BURST:,} skewed changes"
     return {
@@ -204,14 +215,18 @@ def _behind(name, what):
 _BATCHED = f"{BATCHED_EVENTS:,} events to {SUBSCRIBERS} subscribers, batches of 100"
 _UNBATCHED = f"{UNBATCHED_EVENTS:,} events to {SUBSCRIBERS} subscribers, batches of 1"
 FIGURES = {
-    **_rate(
-        "fanout", _BATCHED,
-        "≥", lambda median: 2 * median("pgqueuer_batched"), "2 times batched PgQueuer",
-    ),
+    **_distant("_batched", f"{distant.BATCHED_EVENTS:,} events in batches of 100"),
+    **_distant("", f"{distant.UNBATCHED_EVENTS:,} events in batches of 1"),
+    **_distant("_uneven", f"{distant.UNEVEN_EVENTS:,} events in batches of 1, uneven delays", has_target=False),
+    "distant_relay_sweep": Figure(f"A sweep of {distant.SWEEP_EVENTS} messages to each distant subscriber", "ms"),
+    "distant_pgqueuer_sweep": Figure(f"PgQueuer: {distant.SWEEP_EVENTS} messages to each distant subscriber", "ms"),
+    **_rate("fanout", _BATCHED, "≥", lambda median: median("pgqueuer_batched"), "PgQueuer"),
+    **_rate("serial_batched", f"One in flight: {_BATCHED}"),
     **_rate("pgqueuer_batched", f"PgQueuer: {_BATCHED}"),
     **_rate("celery_batched", f"Celery: {_BATCHED}"),
     **_rate("aiohttp_batched", f"aiohttp alone: {_BATCHED}"),
-    **_rate("unbatched", _UNBATCHED, "≥", lambda median: median("pgqueuer"), "PgQueuer"),
+    **_rate("unbatched", _UNBATCHED, "≥", lambda median: 1.3 * median("pgqueuer"), "1.3 times PgQueuer"),
+    **_rate("serial", f"One in flight: {_UNBATCHED}"),
     **_rate("pgqueuer", f"PgQueuer: {_UNBATCHED}"),
     **_rate("celery", f"Celery: only {CELERY_EVENTS} events to {SUBSCRIBERS} subscribers, batches of 1"),
     **_rate("aiohttp", f"aiohttp alone: {_UNBATCHED}"),
@@ -347,5 +362,7 @@ WORK = {
     "token": "Ingest of 100,000 events, token feed",
     "timestamp": "Ingest of 100,000 records, timestamp feed",
     "import": "Baseline of 2 million rows: import, import again and reconcile",
+    "batched": f"One in flight: {_BATCHED}",
+    "unbatched": f"One in flight: {_UNBATCHED}",
 }
 MEASURES = {"seconds": "Wall time, s", "cpu": "The relay's CPU, s", "memory": "Peak memory, MB"}

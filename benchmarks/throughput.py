@@ -1,14 +1,14 @@
 """How much goes through the relay, and through its peers.
 
 Each sender reads the same feed, and posts the same signed bodies to 50 subscribers. An invalidation is one resource
-told to one subscriber. The work is 20,000 events in batches of 100, and 1,000 in batches of 1, where Celery gets only
+told to one subscriber. The work is 20,000 events in batches of 100, and 600 in batches of 1, where Celery gets only
 200. A rate runs from the first feed page to the last answer, after a warm-up. CPU time includes the database's. Refetch
 and PgQueuer take turns, so that a slow minute on the machine falls on both.
 
-Refetch is one process. It stores each resource once, and each subscriber's current message, and has one message in
-flight for each subscriber. It also stores the feed's position, drops duplicate events, checks addresses and logs each
-attempt. The queues do none of those four things, and may have any number of messages in flight. They store a job for
-each batch and subscriber, and each long body once.
+Refetch is one process. It stores each resource once, and each message before it is sent. It also stores the feed's
+position, drops duplicate events, checks addresses and logs each attempt. The queues do none of those four things. They
+store a job for each batch and subscriber, and each long body once. Each sender has as many messages in flight as served
+it best, except in `serial`, where Refetch has its default of one for each subscriber.
 
 PgQueuer has a producer and two uvloop workers, with aiohttp, dequeues of 500 and grouped enqueues. It is durable,
 except for its log and statistics. Celery has a producer and two solo workers, with `http.client`, hiredis, pickle, a
@@ -17,37 +17,47 @@ prefetch of 128 and late acknowledgement. It is durable too: Redis syncs each en
 
 from benchmarks import senders
 
-SUBSCRIBERS, BATCHED_EVENTS, UNBATCHED_EVENTS, CELERY_EVENTS = 50, 20_000, 1_000, 200
+SUBSCRIBERS, BATCHED_EVENTS, UNBATCHED_EVENTS, CELERY_EVENTS = 50, 20_000, 600, 200
+_RELAY_IN_FLIGHT, _PGQUEUER_IN_FLIGHT, _BARE_IN_FLIGHT = 32, 2, 2
 
 
-async def _rate(bench, name, start, events, max_batch):
-    """Invalidations a second, from the first page to the last acknowledgement, once connections are open."""
+async def rate(bench, name, sender, events):
+    """Records invalidations a second, and the CPU time that they took."""
     events = bench.scaled(events)
+    with sender.recording_cpu(bench, name):
+        bench.record(**{name: events * SUBSCRIBERS / await sender.seconds_to_deliver(events)})
+
+
+async def _rates(bench, name, start, events, *settings):
     for _ in bench.runs:
-        async with start(bench, SUBSCRIBERS, max_batch) as sender:
-            with sender.recording_cpu(bench, name):
-                ended = await sender.sink.delivered(sender.subscribers, await sender.publish(events))
-            bench.record(**{name: events * SUBSCRIBERS / (ended - sender.feed.served[0][0])})
+        async with start(bench, SUBSCRIBERS, *settings) as sender:
+            await rate(bench, name, sender, events)
 
 
 async def fanout(bench):
-    await _rate(bench, "fanout", senders.relay, BATCHED_EVENTS, 100)
+    if bench.database:
+        await _rates(bench, "fanout", senders.relay, BATCHED_EVENTS, 100, _RELAY_IN_FLIGHT)
+    else:
+        await _rates(bench, "pgqueuer_batched", senders.pgqueuer, BATCHED_EVENTS, 100, _PGQUEUER_IN_FLIGHT)
 
 
 async def unbatched(bench):
-    await _rate(bench, "unbatched", senders.relay, UNBATCHED_EVENTS, 1)
+    if bench.database:
+        await _rates(bench, "unbatched", senders.relay, UNBATCHED_EVENTS, 1, _RELAY_IN_FLIGHT)
+    else:
+        await _rates(bench, "pgqueuer", senders.pgqueuer, UNBATCHED_EVENTS, 1, _PGQUEUER_IN_FLIGHT)
 
 
-async def pgqueuer(bench):
-    await _rate(bench, "pgqueuer_batched", senders.pgqueuer, BATCHED_EVENTS, 100)
-    await _rate(bench, "pgqueuer", senders.pgqueuer, UNBATCHED_EVENTS, 1)
+async def serial(bench):
+    await _rates(bench, "serial_batched", senders.relay, BATCHED_EVENTS, 100)
+    await _rates(bench, "serial", senders.relay, UNBATCHED_EVENTS, 1)
 
 
 async def celery(bench):
-    await _rate(bench, "celery_batched", senders.celery, BATCHED_EVENTS, 100)
-    await _rate(bench, "celery", senders.celery, CELERY_EVENTS, 1)
+    await _rates(bench, "celery_batched", senders.celery, BATCHED_EVENTS, 100)
+    await _rates(bench, "celery", senders.celery, CELERY_EVENTS, 1)
 
 
 async def limits(bench):
-    await _rate(bench, "aiohttp_batched", senders.bare, BATCHED_EVENTS, 100)
-    await _rate(bench, "aiohttp", senders.bare, UNBATCHED_EVENTS, 1)
+    await _rates(bench, "aiohttp_batched", senders.bare, BATCHED_EVENTS, 100, _BARE_IN_FLIGHT)
+    await _rates(bench, "aiohttp", senders.bare, UNBATCHED_EVENTS, 1, _BARE_IN_FLIGHT)

@@ -16,10 +16,13 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
+from benchmarks import senders
 from benchmarks.baseline import import_both, make_exports
 from benchmarks.ingest import store
 from benchmarks.sink import check
+from benchmarks.throughput import BATCHED_EVENTS, SUBSCRIBERS, UNBATCHED_EVENTS
 from benchmarks.upstream import random_uuid
+from benchmarks.usage import exact_cpu_seconds
 from tests.support.process import eventually
 
 _ROOT = Path(__file__).parent.parent
@@ -76,6 +79,17 @@ async def ingest(bench):
                     await rig.relay.call("POST", "/v1/subscriptions/sub0/resume")
                     await rig.sink.delivered(names, changes)
                 bench.record(**{f"{side}_{feed}_{name}": value for name, value in figures.items()})
+
+
+async def serial(bench):
+    with _turns(bench) as turns:
+        for work, max_batch, events in ("batched", 100, BATCHED_EVENTS), ("unbatched", 1, UNBATCHED_EVENTS):
+            for side, code in turns:
+                async with senders.relay(bench, SUBSCRIBERS, max_batch, code=code) as sender:
+                    before = exact_cpu_seconds(*sender.pids)
+                    seconds = await sender.seconds_to_deliver(bench.scaled(events))
+                    cpu = exact_cpu_seconds(*sender.pids) - before
+                bench.record(**{f"{side}_{work}_seconds": seconds, f"{side}_{work}_cpu": cpu})
 
 
 async def baseline(bench):

@@ -1,4 +1,4 @@
-"""The limit: an HTTP client and no database. As in the relay, each subscriber has one callback in flight."""
+"""The limit: an HTTP client and no database, in one process."""
 
 import asyncio
 
@@ -10,19 +10,21 @@ from refetch.core.message.signing import new_idempotency_key
 
 
 async def main():
-    session, window = aiohttp.ClientSession(raise_for_status=True), []
+    session, window = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True), []
 
-    async def tell(url):
-        for body in window:
+    async def tell(url, bodies):
+        for body in bodies:
             async with session.post(url, data=body, headers=work.headers(new_idempotency_key(), body)) as response:
                 await response.read()
 
     for bodies, last in work.pages():
         window += bodies
         if last:
-            await asyncio.gather(*(tell(work.url(name)) for name in work.subscribers()))
+            unsent = {work.url(name): iter(window) for name in work.subscribers()}
+            await asyncio.gather(*(tell(url, unsent[url]) for url in unsent for _ in range(work.in_flight())))
             window.clear()
 
 
 if __name__ == "__main__":
+    work.spare_the_collector()
     uvloop.run(main())

@@ -1,9 +1,14 @@
-"""PgQueuer at its fastest for short jobs: asyncpg, uvloop, large batches, and each long body stored only once."""
+"""PgQueuer at its fastest for short jobs: asyncpg, uvloop, large batches, and each long body stored only once.
+
+Each of two workers has an entrypoint, and half of the subscribers. It picks their jobs ahead of time, and limits each
+subscriber's messages in flight with a semaphore. PgQueuer's own limits would cost a query for each freed place.
+"""
 
 import asyncio
 import os
 import sys
 from functools import lru_cache, partial
+from itertools import cycle
 
 import aiohttp
 import asyncpg
@@ -13,31 +18,35 @@ from pgqueuer import AsyncpgDriver, DatabaseRetryEntrypointExecutor, Job, Querie
 from benchmarks.peers import work
 
 _BATCH = 500
+_ENTRYPOINTS = "deliver0", "deliver1"
 # Its own backoff, which doubles from 1 s. It would give up after 5 attempts.
 _RETRYING = partial(DatabaseRetryEntrypointExecutor, max_attempts=100)
 
 
-async def consume(queries):
-    manager, session = QueueManager(queries), aiohttp.ClientSession(raise_for_status=True)
+async def consume(entrypoint, queries):
+    manager = QueueManager(queries)
+    session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), raise_for_status=True)
+    limits = {name.encode(): asyncio.Semaphore(work.in_flight()) for name in work.subscribers()}
 
-    @lru_cache(256)
+    @lru_cache(1024)
     def stored(name):
         return asyncio.ensure_future(queries.driver.fetch("SELECT body FROM bodies WHERE name = $1", name))
 
-    @manager.entrypoint("deliver", executor_factory=_RETRYING)
+    @manager.entrypoint(entrypoint, executor_factory=_RETRYING)
     async def deliver(job: Job):
         subscriber, key, body = job.payload.split(b" ", 2)
         if not work.is_body(body):
             body = (await stored(body))[0]["body"]
-        url, headers = work.url(subscriber.decode()), work.headers(key.decode(), body)
-        async with session.post(url, data=body, headers=headers) as response:
-            await response.read()
+        async with limits[subscriber]:
+            url, headers = work.url(subscriber.decode()), work.headers(key.decode(), body)
+            async with session.post(url, data=body, headers=headers) as response:
+                await response.read()
 
     await manager.run(batch_size=_BATCH)
 
 
 async def produce(queries):
-    held = []
+    held, entrypoints = [], dict(zip(work.subscribers(), cycle(_ENTRYPOINTS)))
     for bodies, last in work.pages():
         held += bodies
         if last or len(held) * len(work.subscribers()) >= _BATCH:
@@ -46,7 +55,7 @@ async def produce(queries):
                 insert = "INSERT INTO bodies SELECT * FROM unnest($1::bytea[], $2::bytea[])"
                 await queries.driver.execute(insert, list(stored), list(stored.values()))
             payloads = [f"{subscriber} {key} ".encode() + body for subscriber, key, body in jobs]
-            await queries.enqueue(["deliver"] * len(payloads), payloads, [0] * len(payloads))
+            await queries.enqueue([entrypoints[job[0]] for job in jobs], payloads, [0] * len(payloads))
 
 
 async def install(queries):
@@ -57,7 +66,7 @@ async def install(queries):
 
 async def main(role):
     queries = Queries(AsyncpgDriver(await asyncpg.connect(os.environ["QUEUE_URL"])))
-    await {"install": install, "work": consume, "produce": produce}[role](queries)
+    await {"install": install, "produce": produce}.get(role, partial(consume, role))(queries)
 
 
 if __name__ == "__main__":

@@ -26,6 +26,11 @@ def subscribers():
     return os.environ["SUBSCRIBERS"].split()
 
 
+def in_flight():
+    """How many messages one subscriber may have unanswered."""
+    return int(os.environ["IN_FLIGHT"])
+
+
 def pages():
     """Each page's bodies, and whether it ends its window. A resource that a page repeats is sent once.
 

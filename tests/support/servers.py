@@ -109,6 +109,9 @@ def require(name):
 class Postgres:
     """A throw-away cluster. Commits stay durable, so that crashes and timings mean what they would in use."""
 
+    def __init__(self, env=None):
+        self._env = env or {}
+
     def __enter__(self):
         self._programs = require("postgres")
         self.port = free_port()
@@ -163,7 +166,7 @@ class Postgres:
             cwd=self._folder,
             user=self._user,
             # The caller's PGPORT and the like are meant for another server.
-            env={"PATH": os.defpath, "LC_ALL": "C"},
+            env={"PATH": os.defpath, "LC_ALL": "C", **self._env},
             capture_output=True,
             text=True,
         )
