@@ -1,22 +1,32 @@
 """Every change that the feed shows is followed by a callback that covers it, whatever happens in between."""
 
 import asyncio
+import itertools
 import random
+from collections import Counter
 
 import httpx
+import pytest
 from hypothesis import HealthCheck, Phase, settings
 from hypothesis import strategies as st
+from hypothesis.errors import Flaky
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 from starlette.responses import Response
 
 from refetch.core.times import rfc3339
 from refetch.delivery.compose import batches
 from tests.campaign.checker import Checker
+from tests.campaign.overlaps import Overlaps
+from tests.campaign.sabotage import skip_unanswered
 from tests.support.rig import NEKTIR, NO_BASELINE, Rig, seconds
 from tests.support.unkind.draw import draw
 from tests.support.unkind.upstream import Unkind
 
+pytestmark = pytest.mark.timeout(300)
+
 SOURCES = ["main", "drawn"]
+MAX_IN_FLIGHT = st.sampled_from([3, 1, 2, 8])
+_OVERTAKING_SECONDS = 0.02
 
 
 class Promise(RuleBasedStateMachine):
@@ -32,6 +42,7 @@ class Promise(RuleBasedStateMachine):
         self.checker, self.upstream_hook = Checker(), None
         self.busy_for = 0  # requests. Writes between them bring more requests, so there must be an end
         self.answer, self.serial, self.resyncs_allowed = "ok", 0, set()
+        self.is_slow, self.fails_singly = itertools.cycle([True, False, False]), False
 
     async def serve(self, request):
         if self.upstream_hook and await self.upstream_hook(request):
@@ -43,28 +54,41 @@ class Promise(RuleBasedStateMachine):
         return httpx.Response(status, headers=headers, content=body)
 
     async def receive(self, call, request):
-        if self.answer == "fail":
+        """Where batches may overlap, every third waits for a later answer. With `fails_singly`, only those fail."""
+        answer = self.answer
+        with self.overlaps.answering(request, call.body) as callback:
+            if self.overlaps.max_in_flight > 1 and call.ids and next(self.is_slow):
+                await callback.until_overtaken(_OVERTAKING_SECONDS)
+                self.checker.counts["overtaken failures"] += callback.overtaken.is_set() and answer != "ok"
+            elif self.overlaps.max_in_flight > 1 and self.fails_singly:
+                answer = "ok"
+            return self.reply(answer, call, request)
+
+    def reply(self, answer, call, request):
+        if answer == "fail":
             return 500
-        if self.answer == "too large" and len(call.ids) > 1:
+        if answer == "too large" and len(call.ids) > 1:
             return 413
         if (gap := (call.data["source"], call.data.get("reason"))) in self.resyncs_allowed:
             self.checker.allow(*gap, at=0)
         self.checker.received("sub", call.key, call.body, self.rig.clock())
-        if self.answer == "lost":
+        if answer == "lost":
             request.transport.close()
         return 200
 
-    @initialize(max_batch=st.integers(1, 4), seed=st.integers(0, 10_000))
-    def start(self, max_batch, seed):
-        for name in SOURCES:
-            self.checker.add_source(name, {"sub": {}})
-        self.drawn = Unkind("drawn", draw(seed), self.rig.clock, self.checker)
+    @initialize(max_batch=st.integers(1, 4), max_in_flight=MAX_IN_FLIGHT, seed=st.integers(0, 10_000))
+    def start(self, max_batch, max_in_flight, seed):
+        self.overlaps = Overlaps("sub", max_in_flight, self.checker)
+        drawn = draw(seed)
+        self.checker.add_source("main", {"sub": {}})
+        self.checker.add_source("drawn", {"sub": {}}, hidden_lag=drawn.hidden_lag)
+        self.drawn = Unkind("drawn", drawn, self.rig.clock, self.checker)
         sources = {
             "main": NEKTIR | NO_BASELINE | {"page_size": 2},
             "drawn": self.drawn.draw.source("https://unkind.test"),
         }
         self.run(self.rig.start(sources=sources, retention={"outbox_seconds": 5000}, poll=False))
-        self.run(self.rig.subscribe(max_batch=max_batch, heartbeat_seconds=100))
+        self.run(self.rig.subscribe(max_batch=max_batch, max_in_flight=max_in_flight, heartbeat_seconds=100))
         for name in SOURCES:
             self.checker.gap(name, "source_started", self.rig.clock())
         self.settle()
@@ -118,9 +142,11 @@ class Promise(RuleBasedStateMachine):
         answer=st.sampled_from(["ok", "ok", "fail", "lost", "too large"]),
         most=st.integers(1, 3),
         wait=st.sampled_from([0, 5, 61]),
+        singly=st.booleans(),
     )
-    def deliver(self, answer, most, wait):
-        self.answer = answer
+    def deliver(self, answer, most, wait, singly=False):
+        """It may leave messages unanswered, for the next rules to meet."""
+        self.answer, self.fails_singly = answer, singly
         self.rig.clock.advance(wait)
         self.run(self.rig.deliver(most))
         self.answer = "ok"
@@ -133,6 +159,20 @@ class Promise(RuleBasedStateMachine):
             self.publish([*"abc", None, *"def"]) if source == "main" else self.write(7, bulk=False)
             self.poll(0, None)
             self.deliver("ok", 1, 0)
+
+    @rule(answer=st.sampled_from(["fail", "lost", "too large"]))
+    def fail_one_message_of_a_sweep(self, answer):
+        self.publish([None] * 10)
+        self.poll(0, None)
+        self.deliver(answer, 10, 61, singly=True)
+
+    @rule(max_in_flight=MAX_IN_FLIGHT)
+    def change_max_in_flight(self, max_in_flight):
+        """Messages that were sent under a larger limit may still arrive, until the worker has run."""
+        self.overlaps.max_in_flight = max(self.overlaps.max_in_flight, max_in_flight)
+        self.run(self.rig.call("PATCH", "/v1/subscriptions/sub", {"max_in_flight": max_in_flight}))
+        self.deliver("ok", 1, 0)
+        self.overlaps.max_in_flight = max_in_flight
 
     @rule()
     def restart(self):
@@ -176,7 +216,7 @@ class Promise(RuleBasedStateMachine):
         self.busy_for, now = 0, self.rig.clock()
         for polls in range(200):
             self.run(self.rig.news(after=5 if polls else 62))  # at first, longer than any backoff
-            if self.fresh_as_of() > now:
+            if self.fresh_as_of() > now + self.drawn.draw.hidden_lag:
                 break
         else:
             self.checker.violation("stalled", self.run(self.rig.call("GET", "/v1/sources")))
@@ -195,7 +235,13 @@ class Promise(RuleBasedStateMachine):
             self.run(self.databases.drop_all())
 
 
-def test_every_change_is_covered_and_no_key_has_two_bodies(databases, monkeypatch):
+def explore(databases, monkeypatch, machines):
+    """Adds each example's machine to `machines`."""
+
+    def new_machine():
+        machines.append(Promise(runner, databases))
+        return machines[-1]
+
     monkeypatch.setattr(batches, "_CHUNK_ROWS", 1)  # or one early read would serve the whole sweep
     options = settings(
         max_examples=12,
@@ -204,7 +250,23 @@ def test_every_change_is_covered_and_no_key_has_two_bodies(databases, monkeypatc
         database=None,
         deadline=None,
         phases=[Phase.generate],  # shrinking would outlast the timeout, and leave no report
+        report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
     )
     with asyncio.Runner() as runner:
-        run_state_machine_as_test(lambda: Promise(runner, databases), settings=options)
+        run_state_machine_as_test(new_machine, settings=options)
+
+
+def test_every_change_is_covered_and_no_key_has_two_bodies(databases, monkeypatch):
+    explore(databases, monkeypatch, machines := [])
+    counts = sum((machine.checker.counts for machine in machines), Counter())
+    assert counts.keys() >= {"messages that overlapped", "answers out of order", "overtaken failures"}
+
+
+@pytest.mark.parametrize("databases", ["sqlite"], indirect=True)
+def test_a_position_that_moves_past_an_unanswered_message_is_caught(databases, monkeypatch):
+    skip_unanswered(monkeypatch.setattr)
+    # Answers race each other, so Hypothesis may not see the same failure when it runs the example again.
+    with pytest.raises((AssertionError, Flaky)):
+        explore(databases, monkeypatch, machines := [])
+    assert {"uncovered", "early_freshness"} & {kind for machine in machines for kind in machine.checker.violations}

@@ -50,6 +50,8 @@ async def _run(options, folder):
         else:
             run = partial(readers.run_readers, sabotage=options.sabotage) if options.readers else run_campaign
             landed = await run(stage, options.seed, options.events, options.faults)
+            if not (options.readers or stage.checker.counts["answers out of order"]):
+                stage.checker.violation("no_overlap", "no answer overtook another, so `max_in_flight` went untested")
             _print_counts(f"Faults that took effect: {landed.total()}", landed)
     _print_counts("Checked", stage.checker.counts)
     _print_counts(f"Violations: {stage.checker.violations.total()}", stage.checker.violations)

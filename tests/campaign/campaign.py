@@ -24,6 +24,7 @@ DECK = {
     "subscriber_hang": 2,
     "subscriber_failure": 2,
     "lost_answer": 3,
+    "overtaken_failure": 2,
 }
 # Dealt in every third round. Any more often, and the relay would spend the campaign waiting.
 SLOW = ["freeze_past_lease", "subscriber_timeout"]

@@ -53,14 +53,14 @@ class DrawnList(Drawn, UnkindList):
 
 
 class Casts:
-    def __init__(self, seed, checker, relays):
+    def __init__(self, seed, checker, relays, one_relay):
         self._checker, self._relays, self._random = checker, relays, Random(f"casts {seed}")
         self._types = itertools.cycle([Drawn, Drawn, DrawnList])
         self._seeds = {Drawn: itertools.count(seed * 1000), DrawnList: itertools.count(seed * 1000)}
         self._checks = {}  # a task for each upstream that has been busy
         self.everyone = {}
         self.busy = []
-        self.subscriber = Subscriber("watching", checker)  # behind a subscription for each upstream
+        self.subscriber = Subscriber("watching", checker, seed, one_relay)  # behind a subscription for each upstream
         self.url = self.hook = None
 
     @property
@@ -104,6 +104,8 @@ class Casts:
         await eventually(have_started)
         shared = {"url": self.hook, "secret": self.subscriber.secret, "heartbeat_seconds": 2}
         own = [{"id": each.source, "sources": [each.source], "max_batch": each.draw.asked_size} for each in self.busy]
+        for fields in own:
+            fields["max_in_flight"] = self.subscriber.draw_max_in_flight(fields["id"], fields["sources"])
         await asyncio.gather(*(self._relays[0].call("POST", "/v1/subscriptions", shared | fields) for fields in own))
 
     async def unsubscribe(self):

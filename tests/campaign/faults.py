@@ -14,6 +14,7 @@ from pathlib import Path
 import asyncpg
 import httpx
 
+from tests.campaign.subscribers import SUBSCRIPTIONS
 from tests.campaign.traps import WAIT_SECONDS
 from tests.support.process import eventually
 
@@ -164,6 +165,13 @@ class Faults:
 
     async def lost_answer(self, random):
         return await self._any_subscriber(random).traps.set("lose the answer")
+
+    async def overtaken_failure(self, random):
+        """One callback fails after a later one of its subscription has been accepted."""
+        wide = next(subscriber for subscriber in self._stage.subscribers if subscriber.id == "wide")
+        followed = [feed for feed in self._stage.feeds if feed.name in SUBSCRIPTIONS["wide"]["sources"]]
+        random.choice(followed).publish(100)  # a sweep of several batches
+        return await wide.overtaking_traps.set("fail")
 
     async def expired_checkpoint(self, feed):
         return await self._gap(feed, feed.nektir.expire_checkpoints, "checkpoint_expired")

@@ -14,6 +14,7 @@ from refetch import cli
 from refetch.core.source.absence import Evidence
 from refetch.core.source.changes import Remembered
 from refetch.core.source.state import Source
+from refetch.core.subscription.progress import Progress
 from refetch.core.times import rfc3339
 from refetch.delivery.compose.batches import Batches
 from refetch.delivery.push.sender import Sender
@@ -91,6 +92,20 @@ def stay_parked(patch):
     patch(parking, "unpark_concerned", nobody)
 
 
+def skip_unanswered(patch):
+    """An answer moves the position past the unanswered messages before it."""
+    move_past_accepted = Progress._move_past_accepted
+
+    def hasty(self):
+        accepted_at = None
+        for index, message in reversed(list(enumerate(self.window))):
+            accepted_at = message.accepted_at or accepted_at
+            self.window[index] = message._replace(accepted_at=accepted_at)
+        return move_past_accepted(self)
+
+    patch(Progress, "_move_past_accepted", hasty)
+
+
 def trust_links(patch):
     """Follows each next link as if it were a stable cursor, though it may be a page number."""
     create = Scanner.__init__
@@ -147,8 +162,12 @@ def loose_etags(patch):
 
 SABOTAGES = {
     sabotage.__name__: sabotage
-    for sabotage in (drop, recompose, overclaim, resync, stay_parked, trust_links, latest_copy, no_resume)
-} | {sabotage.__name__: sabotage for sabotage in (trust_listings, hasty_deletes, unmarked_deletes, loose_etags)}
+    for sabotage in (
+        *(drop, recompose, overclaim, resync, stay_parked, skip_unanswered),
+        *(trust_links, latest_copy, no_resume),
+        *(trust_listings, hasty_deletes, unmarked_deletes, loose_etags),
+    )
+}
 
 if __name__ == "__main__":
     SABOTAGES[sys.argv.pop(1)](setattr)

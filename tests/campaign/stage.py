@@ -34,15 +34,15 @@ baseline.every_seconds = 60
 
 
 class Stage:
-    def __init__(self, folder, seed):
+    def __init__(self, folder, seed, one_relay):
         self.folder = folder
         self.checker = Checker(SOURCES, SUBSCRIPTIONS)
         self.feeds = [Feed(name, seed, self.checker) for name in SOURCES]
         self.config = ""  # all but the drawn sources
-        self.subscribers = [Subscriber(id, self.checker) for id in SUBSCRIPTIONS]
+        self.subscribers = [Subscriber(id, self.checker, seed, one_relay) for id in SUBSCRIPTIONS]
         self.relays = []
         self.clock = RelayClock(folder / "clock", self.checker.clock_history)
-        self.casts = Casts(seed, self.checker, self.relays)
+        self.casts = Casts(seed, self.checker, self.relays, one_relay)
         self.postgres = self.database_url = self.sqlite_file = None
 
     @asynccontextmanager
@@ -123,7 +123,7 @@ class Stage:
 
 @asynccontextmanager
 async def start_services(folder, database, seed, *, cast=0, sabotage=None, poll_seconds=0.25, config=""):
-    stage = Stage(folder, seed)
+    stage = Stage(folder, seed, one_relay=database == "sqlite")
     async with AsyncExitStack() as stack:
         for feed in stage.feeds:
             url = await stack.enter_async_context(serve(feed.answer))
@@ -155,6 +155,7 @@ async def start_services(folder, database, seed, *, cast=0, sabotage=None, poll_
                 await stage.relays[0].call("POST", "/v1/subscriptions", fields)
                 stack.callback(asyncio.create_task(subscriber.pull(stage.relays)).cancel)
             else:
+                fields["max_in_flight"] = subscriber.draw_max_in_flight(subscriber.id, SOURCES)
                 await stage.relays[0].call("POST", "/v1/subscriptions", {**fields, "url": hooks[subscriber.id]})
         if cast:
             stack.callback(asyncio.create_task(stage.casts.watch()).cancel)

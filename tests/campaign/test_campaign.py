@@ -24,6 +24,8 @@ async def test_no_kind_of_fault_breaks_the_promise(tmp_path, database):
         "repeated messages",
         "freshness claims",
         "heartbeat claims",
+        "messages that overlapped",
+        "answers out of order",
     ):
         assert stage.checker.counts[evidence]
 
@@ -48,6 +50,13 @@ async def test_a_sabotaged_relay_is_caught_for_the_right_reason(tmp_path, sabota
             if stage.checker.violations:
                 break
     assert set(stage.checker.violations) - side_effects == {expected}, stage.checker.examples
+
+
+async def test_a_position_that_moves_past_an_unanswered_message_is_caught(tmp_path):
+    async with start_services(tmp_path, "sqlite", seed=1, sabotage="skip_unanswered") as stage:
+        await run_campaign(stage, seed=1, events=0, faults=1, deck={"overtaken_failure": 3}, slow=[], gaps=[])
+    side_effects = {"early_freshness", "twice_in_flight"}
+    assert set(stage.checker.violations) - side_effects == {"uncovered"}, stage.checker.examples
 
 
 async def test_a_relay_that_never_unparks_is_caught(tmp_path):

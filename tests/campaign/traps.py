@@ -32,6 +32,10 @@ class Traps:
     def __init__(self):
         self._waiting = {}
 
+    @property
+    def are_set(self):
+        return bool(self._waiting)
+
     async def set(self, name):
         """Whether a request met the trap."""
         sprung = asyncio.get_running_loop().create_future()
