@@ -150,7 +150,7 @@ async def delete_subscription(id: SubscriptionId, relay: TheRelay) -> None:
 
 @router.post("/{id}/pause")
 async def pause_subscription(id: SubscriptionId, caller: Owner, relay: TheRelay) -> SubscriptionView:
-    """Changes wait, merged, until `resume`."""
+    """Changes wait, merged, until `resume`. Messages that are already on their way still arrive."""
     await relay.control.pause(id, by_token=caller.role == "token")
     return await get_subscription(id, caller, relay)
 
