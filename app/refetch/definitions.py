@@ -52,6 +52,11 @@ class Definitions:
     def identities(self) -> Mapping[str, str]:
         return {name: source.identity for name, source in self.config.sources.items()}
 
+    @cached_property
+    def stored_logins(self) -> Mapping[str, str]:
+        """By source, the id under which its refresh token is stored, if it has one."""
+        return {name: upstream.stored_login for name, upstream in self.upstreams.items() if upstream.stored_login}
+
     async def close(self, keeping: "Definitions | None" = None) -> None:
         for name, upstream in self.upstreams.items():
             if keeping is None or keeping.upstreams.get(name) is not upstream:

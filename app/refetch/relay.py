@@ -8,9 +8,11 @@ import httpx
 import structlog
 from aiohttp.abc import AbstractResolver
 
+from refetch import telemetry
 from refetch.clock import HOST_CLOCK, Clock
 from refetch.config.file import Config
 from refetch.config.settings import Settings
+from refetch.core.source.state import DELETING
 from refetch.definitions import Definitions, Differences, prepare
 from refetch.delivery.compose.composer import Composer
 from refetch.delivery.control import SubscriptionControl
@@ -25,6 +27,7 @@ from refetch.loops import cancel, run_forever
 from refetch.net.descriptors import raise_open_file_limit
 from refetch.net.egress.client import Egress
 from refetch.net.pools import Pools
+from refetch.store import deletion
 from refetch.store.changes import retention
 from refetch.store.cluster import leases
 from refetch.store.db.database import UNAVAILABLE, Database, starting
@@ -38,6 +41,7 @@ log = structlog.get_logger()
 
 _HEARTBEAT_SECONDS = 1.0
 _GRACE_SECONDS = 4.0
+_DELETING_SECONDS = 10.0  # How long one deleted source is worked on, before the next has its turn.
 
 
 class Relay:
@@ -69,6 +73,7 @@ class Relay:
         self.streams = Streams(database, self.source_cache, composer, clock)
         self.control = SubscriptionControl(database, self._writer, sender, clock)
         self.dispatcher.listeners.append(self.pulls.wake)
+        self.source_cache.listeners.append(self._forget_deleted_sources)
         self.stopping = False
         self._half_stored = False  # a reload failed, so the database may hold parts of either config
         self._tasks: list[asyncio.Task[object]] = []
@@ -112,7 +117,7 @@ class Relay:
 
     async def store_definitions(self, source_names: Iterable[str], subscription_ids: Iterable[str]) -> None:
         declared = self._definitions.declared
-        await source_definitions.define(self.database, [self.config.sources[name] for name in source_names])
+        await self._define_sources(source_names)
         for id in await subscriptions.declared_ids(self.database):
             if id not in declared:
                 await self.control.undeclare(id)
@@ -120,6 +125,26 @@ class Relay:
             await self.control.declare(id, *declared[id])
         await self.source_cache.run_once()
         await self.heartbeat()
+
+    async def _define_sources(self, names: Iterable[str]) -> None:
+        configs = [self.config.sources[name] for name in names]
+        await source_definitions.define(self.database, configs, self._definitions.stored_logins)
+
+    async def finish_deletions(self) -> float:
+        """Removes the rows that deleted sources have left, and then adds again any that this replica's config has."""
+        finished = [
+            await deletion.carry_on(self.database, name, _DELETING_SECONDS)
+            for name, tombstone in self.source_cache.tombstones.items()
+            if tombstone.identity == DELETING
+        ]
+        if names := self.source_cache.tombstones.keys() & self.config.sources.keys():
+            async with self._workers_lock:
+                await self._define_sources(names & self.config.sources.keys())  # A reload may have come first.
+        return _HEARTBEAT_SECONDS if all(finished) else 0
+
+    def _forget_deleted_sources(self) -> None:
+        for name in self.source_cache.deleted:
+            telemetry.forget_source(name)
 
     async def reload(self) -> tuple[Differences, Differences]:
         """Returns how the sources and the subscriptions differ. After a SetupError, nothing has changed."""
@@ -159,8 +184,7 @@ class Relay:
 
     async def prune(self) -> float:
         await retention.prune(self.database, self.config.retention, self.clock())
-        named = {upstream.stored_login for upstream in self._definitions.upstreams.values() if upstream.stored_login}
-        await logins.prune(self.database, named, self.clock())
+        await logins.prune(self.database, set(self._definitions.stored_logins.values()), self.clock())
         return min(30.0, self.config.retention.outbox_seconds / 4)
 
     def start(self) -> None:
@@ -176,6 +200,7 @@ class Relay:
             run_forever("source cache", self.source_cache.run_once, self.source_cache.wake),
             run_forever("streams", self.streams.run_once, self.streams.edited, rest=3),
             run_forever("pruner", self.prune),
+            run_forever("deletions", self.finish_deletions),
         ]
         if self.database.postgres:
             loops.append(run_forever("listener", self.database.listen))

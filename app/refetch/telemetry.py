@@ -19,10 +19,22 @@ REGISTRY = CollectorRegistry()
 # Subscriptions that were made through the REST API share this label, since there can be any number of them.
 # It can't clash with a subscription's id, because no id starts with "_".
 OTHERS = "_others"
+_BY_SOURCE: list[Counter] = []
 
 
 def _counter(name: str, text: str, *labels: str) -> Counter:
-    return Counter(f"refetch_{name}", text, labels, registry=REGISTRY)
+    counter = Counter(f"refetch_{name}", text, labels, registry=REGISTRY)
+    if "source" in labels:
+        _BY_SOURCE.append(counter)
+    return counter
+
+
+def forget_source(name: str) -> None:
+    """Removes a deleted source's series."""
+    for counter in _BY_SOURCE:
+        samples = [sample for family in counter.collect() for sample in family.samples]
+        for values in {tuple(sample.labels.values()) for sample in samples if sample.labels["source"] == name}:
+            counter.remove(*values)
 
 
 EVENTS = _counter("events_read", "Feed records that were news.", "source")

@@ -59,7 +59,7 @@ async def test_a_reload_that_adds_a_name_makes_readers_connect_again(lite):
     try:
         await reader.next()
         config = parse_config({"sources": {"main": FIXED | {"lists": {"customer": ["search"]}}}})
-        await source_definitions.define(lite.database, config.sources.values())
+        await source_definitions.define(lite.database, config.sources.values(), {})
         await lite.relay.source_cache.run_once()
         await reader.ended()
     finally:

@@ -58,6 +58,7 @@ async def test_every_routes_sample_works_in_a_shell(lite, document):
     lite.env["WEBHOOK_SECRET"] = SECRET
     lite.nektir.put_product("42", price=1)
     webhook = {"webhook_secret_env": "WEBHOOK_SECRET", "webhook": {"challenge_param": "challenge"}}
+    await lite.start(sources={"old_catalog": NEKTIR})
     await lite.start(sources={"catalog": NEKTIR | webhook})
     await lite.import_baseline("catalog")
     token = (await lite.subscribe("indexer", target="pull", url=None))["token"]

@@ -242,3 +242,15 @@ async def test_listen_with_a_secret_accepts_only_that_secret(start, terminal):
         await listener.until("subscription.test")
         result = await listener.interrupt()
     assert result.out.count("subscription.test") == result.err.count("Refused a request") == 1
+
+
+@pytest.mark.slow
+async def test_deleting_a_source(lite, serve, terminal):
+    await lite.start()
+    await lite.subscribe()
+    await lite.invalidate("1")
+    await lite.start(sources={})
+    terminal.env |= {"REFETCH_URL": await serve(web_app(lite.relay)), "REFETCH_API_KEY": API_KEY}
+    assert "--force" in await terminal.refusal("sources", "delete", "main")
+    deleted = await terminal.run("sources", "delete", "main", "--force", "--json")
+    assert deleted.json == {"name": "main", "deleted": True, "finished": True}

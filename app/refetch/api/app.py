@@ -17,6 +17,7 @@ from refetch.api.routes import (
     metrics,
     reload,
     resources,
+    source_deletion,
     sources,
     status,
     streams,
@@ -56,7 +57,7 @@ def create_app(relay: Relay | None = None) -> FastAPI:
         generate_unique_id_function=lambda route: route.name,
     )
     app.state.relay, app.state.bodies, app.state.webhook_intake = relay, Bodies(), webhooks.Intake()
-    about_sources = sources, webhooks, trace, resources, baselines
+    about_sources = sources, source_deletion, webhooks, trace, resources, baselines
     for routes in status, reload, metrics, *about_sources, subscriptions, deliveries, streams:
         app.include_router(routes.router, responses=problems.RESPONSES)
     describe_callbacks(app.webhooks)

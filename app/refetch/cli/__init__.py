@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup, TyperOption
 
-from refetch.cli import add, demo, listen, operate, output, prepare, probe, proxy, status, subscriptions
+from refetch.cli import add, demo, listen, operate, output, prepare, probe, proxy, sources, status, subscriptions
 from refetch.core.errors import SetupError
 
 
@@ -37,6 +37,7 @@ _PANELS: dict[str, tuple[Callable[..., None], ...]] = {
 for panel, commands in _PANELS.items():
     for command in commands:
         app.command(rich_help_panel=panel)(command)
+app.add_typer(sources.app, name="sources", rich_help_panel="Ask a running relay")
 app.add_typer(subscriptions.app, name="subscriptions", rich_help_panel="Ask a running relay")
 
 

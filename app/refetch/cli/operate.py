@@ -65,6 +65,8 @@ def reload(as_json: AsJson = False) -> None:
     say("Reloaded." if lines else "Reloaded. No source or subscription has changed.")
     for line in lines:
         say(line, indent=2)
+    if reloaded["sources"]["removed"]:
+        say("What a removed source has stored is kept, until you run `refetch sources delete NAME`.")
 
 
 def migrate(

@@ -14,6 +14,7 @@ class ShellSample:
 
     body: Any = None
     query: Mapping[str, str | int] = field(default_factory=dict)
+    source: str = "catalog"
     subscription: str = "storefront"
     key: str = "REFETCH_API_KEY"
     endless: bool = False
@@ -27,7 +28,7 @@ class ShellSample:
     @property
     def examples(self) -> dict[str, str | int]:
         """The example value of each parameter, by name."""
-        return {"name": "catalog", "id": self.subscription, "resource": "products", **self.query, **self.form}
+        return {"name": self.source, "id": self.subscription, "resource": "products", **self.query, **self.form}
 
     def script(self, method: str, path: str, *, keyed: bool) -> str:
         url = path.format(**self.examples, generation="$generation") + ("?" if self.query else "")
@@ -73,6 +74,7 @@ _SAMPLES = {
     ),
     "read_stream": ShellSample(subscription="fleet", key="REFETCH_STREAM_TOKEN", endless=True),
     "read_all_changes": ShellSample(query={"source": "catalog"}, endless=True),
+    "delete_source": ShellSample(source="old_catalog"),
     "invalidate_resources": ShellSample({"resources": [{"type": "product", "id": "42"}]}),
     "trace_resource": ShellSample(query={"type": "product", "id": "42"}),
     "find_resources": ShellSample(query={"q": "SKU-42"}),

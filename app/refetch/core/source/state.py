@@ -34,6 +34,8 @@ Reason = Literal[
 # How long changes are held back while a poll is still reading pages. The source cache refreshes every half second, so
 # delivery starts at most 5 s into a long read.
 HOLD_SECONDS = 4.5
+# A deleted source's row stays as a tombstone, with one of these as its identity: the first while other rows remain.
+DELETING, DELETED = "deleting", "deleted"
 _GAP_STREAK_SECONDS = 600
 # These gaps are caused by the upstream's data, so they can recur for ever. Each one empties every cache, so they are
 # spaced further apart than others.
@@ -207,6 +209,10 @@ class Source:
         if self.reading.error is not None:
             return "failing"
         return "starting" if self.fresh.as_of is None else "ok"
+
+    @property
+    def is_tombstone(self) -> bool:
+        return self.identity in (DELETING, DELETED)
 
     @property
     def has_position(self) -> bool:

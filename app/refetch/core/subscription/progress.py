@@ -212,6 +212,10 @@ class Progress:
                     self.retry_at = 0.0
                 return
 
+    def forget_source(self, name: str) -> None:
+        self.withdraw(lambda message: message.source == name)
+        self.positions.pop(name, None)
+
     def replace_window(self, message: Message) -> None:
         self._drop_from(0)
         self.window.append(message)
@@ -232,7 +236,8 @@ class Progress:
     def stop(self, mode: Mode, sources: Mapping[str, Source]) -> None:
         self.mode = mode
         for name, position in self.positions.items():
-            self.positions[name] = position._replace(fresh_as_of=position.freshness(sources[name]))
+            if name in sources:  # It may have been deleted.
+                self.positions[name] = position._replace(fresh_as_of=position.freshness(sources[name]))
 
     def note_freshness(self, sources: Mapping[str, Source]) -> None:
         """Copies the sources' freshness into the positions, before a pull returns with no message.

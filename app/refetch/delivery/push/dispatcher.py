@@ -105,6 +105,10 @@ class Dispatcher:
     def _wake_for_changes(self) -> None:
         now, changed_sources = self._clock(), []
         names, self._holding_back = self._holding_back | self._source_cache.changed.keys(), set()
+        for name in self._source_cache.deleted:
+            names.discard(name)
+            self._last_seen.pop(name, None)
+            self._composer.batches.forget()
         for name in names:
             source = self._source_cache.sources[name]
             state = source.sweep_head(now), source.resync_below, source.baseline.generation, source.configured

@@ -11,7 +11,7 @@ from refetch.store.db.database import Database
 from refetch.store.db.tables import outbox
 
 MOST_TYPES = 1000  # for one source. A wrong `fields.type` could give each record a type of its own
-_PRUNED_TYPES = "pruned_types"  # the only key of `Source.presentation` that does not come from the config
+_PRUNED_TYPES = "pruned_types"  # A key of `Source.presentation` that does not come from the config.
 _c = outbox.c
 
 

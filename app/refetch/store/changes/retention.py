@@ -23,10 +23,12 @@ async def prune(database: Database, retention: Retention, now: float) -> None:
     before, source = now - retention.outbox_seconds, tables.sources.c
     oldest = select(outbox.c.changed_at).where(outbox.c.source == source.name).order_by(outbox.c.seq).limit(1)
     for name in (await database.read(select(source.name).where(oldest.scalar_subquery() < before))).scalars():
-        await _prune_outbox(database, name, before)
+        with suppress(NotFoundError):  # A deleted source's rows are left to `deletion.py`.
+            await _prune_outbox(database, name, before)
     one = select(seen.c.round).where(_forgotten(source.name, source.round, source.floor)).limit(1).scalar_subquery()
     for name, round, floor in await database.read(select(*source["name", "round", "floor"]).where(one.is_not(None))):
-        await _prune_seen(database, name, _forgotten(name, round, floor))
+        with suppress(NotFoundError):
+            await _prune_seen(database, name, _forgotten(name, round, floor))
     await _prune_by_age(database, attempts, now - retention.attempts_seconds)
     await _prune_by_age(database, webhook_ids, now - _WEBHOOK_ID_SECONDS)
     await verification_tokens.prune(database, now)

@@ -17,14 +17,18 @@ from refetch.store.cluster import stream_readers
 from refetch.store.cluster.fences import new_fence
 from refetch.store.db import dialect
 from refetch.store.db.database import Database
-from refetch.store.db.tables import replicas, sources
+from refetch.store.db.tables import IS_NOT_TOMBSTONE, replicas, sources
 from refetch.store.source.sources import Lease, lock_available
 from refetch.store.subscription import parking
 
 _UNPOLLED = "no running replica has the stored definition of this source. Restart one with the config that you want"
 _MOST_MOVED = 2000
 _REPLICAS = select(replicas.c.id, replicas.c.identities).order_by(replicas.c.id)
-_SOURCES = select(*sources.c["name", "identity", "configured", "last_error", "owner", "fence"]).order_by(sources.c.name)
+_SOURCES = (
+    select(*sources.c["name", "identity", "configured", "last_error", "owner", "fence"])
+    .where(IS_NOT_TOMBSTONE)
+    .order_by(sources.c.name)
+)
 # This changes whenever the assignment of sources might, since a new owner or identity comes with a new fence.
 _FINGERPRINT = select(
     func.sum(sources.c.fence),

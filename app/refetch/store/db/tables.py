@@ -15,8 +15,11 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
+    literal_column,
 )
 from sqlalchemy.types import TypeEngine
+
+from refetch.core.source.state import DELETED, DELETING
 
 metadata = MetaData(naming_convention={"pk": "%(table_name)s_pkey"})
 # Identifiers are compared as bytes: faster than a locale, and ordered alike on both databases.
@@ -79,6 +82,7 @@ sources = Table(
     *_required(Double, "total_debt"),
     Column("version", BigInteger, nullable=False, onupdate=new_version),
 )
+IS_NOT_TOMBSTONE = sources.c.identity.not_in([literal_column(f"'{identity}'") for identity in (DELETING, DELETED)])
 
 outbox = Table(
     "outbox",

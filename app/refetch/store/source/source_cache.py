@@ -18,13 +18,21 @@ class SourceCache:
         self._refresh_lock = asyncio.Lock()  # so that an older snapshot never replaces a newer one
         self.sources: Mapping[str, Source] = {}
         self.changed: Mapping[str, Source] = {}  # The sources that changed in the last refresh. Listeners read it.
+        self.tombstones: dict[str, Source] = {}  # Deleted sources, which are in neither of the above.
+        self.deleted: list[str] = []  # The names of the tombstones that the last refresh found.
         self.listeners: list[Callable[[], None]] = []
         self.wake = asyncio.Event()
         database.on("sources", self.wake.set)
 
     async def run_once(self) -> float:
         async with self._refresh_lock:
-            self.changed = await sources.get_changed(self._database, self.sources.values())
+            rows = await sources.get_changed(self._database, [*self.sources.values(), *self.tombstones.values()])
+            self.changed = {name: source for name, source in rows.items() if not source.is_tombstone}
+            self.deleted = [name for name in rows if name not in self.changed]
+            if self.deleted or self.tombstones:
+                self.tombstones = {name: row for name, row in (self.tombstones | rows).items() if row.is_tombstone}
+            if self.deleted:
+                self.sources = {name: source for name, source in self.sources.items() if name not in self.tombstones}
             if self.changed:
                 merged = {**self.sources, **self.changed}  # a copy, since workers keep a snapshot while they wait
                 self.sources = merged if len(merged) == len(self.sources) else dict(sorted(merged.items()))

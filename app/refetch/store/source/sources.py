@@ -17,7 +17,7 @@ from refetch.core.source.total import Total
 from refetch.core.subscription.parking import SourceSummary
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
-from refetch.store.db.tables import baselines, new_version, replicas, seen, sources
+from refetch.store.db.tables import IS_NOT_TOMBSTONE, baselines, new_version, replicas, seen, sources
 from refetch.store.source import listed, relations
 from refetch.store.subscription import parking
 
@@ -54,6 +54,7 @@ FIELDS = {name: name for name in _OWN} | {
 }
 _values = attrgetter(*FIELDS.values())
 _ALL = select(*(sources.c[name] for name in FIELDS)).order_by(sources.c.name)
+_EXISTING = _ALL.where(IS_NOT_TOMBSTONE)
 _ONE = _ALL.add_columns(sources.c.fence).where(sources.c.name == bindparam("_name"))
 _LOCK = _ONE.with_for_update()
 _SAVE = update(sources).where(sources.c.name == bindparam("_name"))
@@ -94,11 +95,11 @@ def _source(row: Iterable[Any]) -> Source:
 
 
 def _checked(row: Any, name: str, fence: int | None) -> Source:
-    if row is None:
-        raise NotFoundError(f'There is no source "{name}".')
-    if fence is not None and row.fence != fence:
+    if row is not None and fence is not None and row.fence != fence:
         raise LeaseLostError(name)
-    return _source(row)
+    if row is None or (source := _source(row)).is_tombstone:
+        raise NotFoundError(f'There is no source "{name}".')
+    return source
 
 
 async def get(database: Database, name: str, fence: int | None = None) -> Source:
@@ -106,14 +107,17 @@ async def get(database: Database, name: str, fence: int | None = None) -> Source
 
 
 async def get_all(database: Database, connection: AsyncConnection | None = None) -> dict[str, Source]:
-    rows = await (connection.execute(_ALL) if connection else database.read(_ALL))
+    rows = await (connection.execute(_EXISTING) if connection else database.read(_EXISTING))
     return {row[0]: _source(row) for row in rows}
 
 
 async def get_changed(database: Database, known: Iterable[Source]) -> dict[str, Source]:
-    """The sources that are new or differ from `known`. Comparing versions misses none, in any order of commits."""
+    """The sources and tombstones that are new or differ from `known`.
+
+    Comparing versions misses none, in any order of commits.
+    """
     if not (versions := [(version,) for version in {source.version for source in known}]):
-        return await get_all(database)
+        return {row[0]: _source(row) for row in await database.read(_ALL)}
     bulk, statement = _changed(database.postgres)
     return {row[0]: _source(row) for row in await database.read(statement, bulk.params(versions))}
 

@@ -8,6 +8,7 @@ import json
 from typing import Any, NamedTuple
 
 from sqlalchemy import Row, delete, select, update
+from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.security.keyring import Keyring
 from refetch.store.db import dialect
@@ -45,6 +46,10 @@ async def newest_first(database: Database, source: str, now: float) -> list[Rece
     c = logins.c
     stored = (await database.read(select(c.tokens, c.encrypted).where(c.id == _PREFIX + source))).first()
     return _unexpired(stored, database.keyring, now)
+
+
+async def forget(connection: AsyncConnection, source: str) -> None:
+    await connection.execute(delete(logins).where(logins.c.id == _PREFIX + source))
 
 
 async def prune(database: Database, now: float) -> None:

@@ -27,14 +27,16 @@ from refetch.store.cluster.fences import new_fence
 from refetch.store.db import dialect
 from refetch.store.db.database import Database
 from refetch.store.db.dialect import Bulk
-from refetch.store.db.tables import FOREVER, parked_counts, progress, sources, subscriptions
+from refetch.store.db.tables import FOREVER, IS_NOT_TOMBSTONE, parked_counts, progress, sources, subscriptions
 from refetch.store.subscription import filter_index
 from refetch.store.subscription.progress import read_positions, write_positions
 from refetch.store.subscription.subscription_join import IS_PARKED, JOINED, named_sources
 
 TOTAL, ALL_SOURCES = "", "*"  # Scopes in `parked_counts`: every parked subscription, and those that follow all sources.
 BATCH = 500
-_SUMMARIES = select(*sources.c["name", "head", "fresh_as_of", "configured", "gap_seq", "pruned_seq"])
+_SUMMARIES = select(*sources.c["name", "head", "fresh_as_of", "configured", "gap_seq", "pruned_seq"]).where(
+    IS_NOT_TOMBSTONE
+)
 _NAMED = _SUMMARIES.where(sources.c.name.in_(bindparam("_names", expanding=True)))
 _CHOSEN = progress.c.subscription_id.in_(bindparam("_ids", expanding=True))
 _PARKED = (
