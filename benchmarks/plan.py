@@ -23,6 +23,7 @@ from benchmarks import (
     size,
     sources,
     stalls,
+    stream_bytes,
     streams,
     throughput,
     turns,
@@ -84,6 +85,7 @@ SCENARIOS = [
     Scenario("baseline", baseline.baseline),
     Scenario("lists", lists.lists),
     Scenario("streams", streams.streams),
+    Scenario("stream-bytes", stream_bytes.stream_bytes),
     Scenario("hits", client.hits, [None], runs=3),
     Scenario("hits", client_js.hits, [None], runs=3, part="TypeScript"),
     *(

@@ -59,7 +59,8 @@ class Bench:
             url = self.postgres.create_database() if self.database == "postgres" else f"sqlite:///{folder}/refetch.db"
             rig = Rig(folder, url, feeds, await stack.enter_async_context(Sink()), stack, self.profile, code, env)
             await rig.start_relay()
-            await eventually(rig.relay.sources_are_ok)
+            # Listing many sources takes CPU that their first polls need.
+            await eventually(rig.relay.sources_are_ok, seconds=60 + sources / 5, every=0.05 + sources / 500)
             yield rig
 
 

@@ -38,6 +38,15 @@ def _requests(name, feed, rate, factor):
     }
 
 
+def _by_sources(name, label, unit, *, has_target=True):
+    target = ("≤", lambda _: 12) if has_target else ()
+    return {
+        f"{name}_base": Figure(label.format("100"), unit),
+        name: Figure(label.format("1,000"), unit),
+        f"{name}_ratio": Figure("1,000 sources against 100", "times", *target),
+    }
+
+
 def _quota(name, how):
     work = f"Listing {QUOTA_RECORDS:,} records at {QUOTA_RATE} changes a second, under {QUOTA} requests a minute"
     return {
@@ -331,6 +340,11 @@ for _name, _feed, _factor in (
         FIGURES |= _requests(_name, _feed, _rate, _factor)
 FIGURES |= _quota("declared", "with `max_requests_per_minute`") | _quota("refused", "with only the upstream's 429s")
 FIGURES |= _LISTS
+FIGURES |= _by_sources("stream_trickle", "One change in each of {} sources, one at a time, to a stream reader", "kB")
+FIGURES |= _by_sources("stream_burst", "The changes of {} sources, all at once", "kB")
+FIGURES |= _by_sources("stream_heartbeats", "One round of heartbeats for {} sources, with its id", "kB")
+FIGURES |= _by_sources("stream_id", "One id for {} sources", "kB", has_target=False)
+FIGURES |= _by_sources("stream_cpu", "The relay's CPU to store and send {} changes singly", "s", has_target=False)
 FIGURES |= _staleness("calm", "≥", lambda _: 20) | _staleness("busy")
 FIGURES |= {
     "hit_ttl": Figure("A hit in `cachetools.TTLCache`", "ns"),

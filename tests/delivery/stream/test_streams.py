@@ -8,25 +8,9 @@ from sqlalchemy import event
 from refetch.store.changes import outbox
 from refetch.store.db.backup import back_up
 from refetch.store.source import sources
-from tests.support.reader import Reader
 from tests.support.rig import NEKTIR, NO_BASELINE, seconds
 
 TWO_SOURCES = {"main": NEKTIR | NO_BASELINE, "other": NEKTIR | NO_BASELINE}
-
-
-@pytest.fixture
-async def connect():
-    readers = []
-
-    async def connect(rig, *, opened=True, **options):
-        readers.append(reader := Reader(rig, **options))
-        if opened:
-            assert (await reader.next())["type"] == "source.heartbeat"
-        return reader
-
-    yield connect
-    for reader in readers:
-        await reader.close()
 
 
 async def stream(rig, **fields):

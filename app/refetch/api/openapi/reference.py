@@ -22,7 +22,8 @@ data: {"type":"source.heartbeat","timestamp":"2026-10-02T07:00:02.000Z",\
 "data":{"source":"catalog","fresh_as_of":"2026-10-02T07:00:00.250Z"}}
 ```
 
-Handle each `data`, and then keep its `id`. When you connect again, send that as `Last-Event-ID`."""
+Handle each `data`, and then keep its `id`, if it has one. When you connect again, send the last as
+`Last-Event-ID`."""
 
 
 def describe_routes(document: dict[str, Any], routes: Sequence[BaseRoute]) -> None:

@@ -3,9 +3,14 @@
 Readers with equal bookmarks share queries and messages, so a bookmark holds nothing that is particular to a reader.
 Clients send bookmarks back, so every field is validated: a number past the source's head would corrupt a batch that
 other readers share.
+
+A bookmark's text names the subscription, and then has one mark for each source. With many sources, the event id is that
+text compressed, so that it still fits in a request's header. Either form can be read, whatever the number of sources.
 """
 
+import base64
 import hashlib
+import zlib
 from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
@@ -14,6 +19,10 @@ from pydantic import Field, TypeAdapter
 from refetch.core.source.state import Reason, Source
 from refetch.core.subscription.position import Position, Repeat, Sweep
 from refetch.core.subscription.spec import Subscription
+
+FEW_SOURCES = 20  # With up to this many, every event has an id, and it is not compressed.
+_COMPRESSED = "z."  # This starts a compressed id. A bookmark's text starts with hexadecimal digits.
+_MAX_TEXT_BYTES = 2**20  # No real id that fits in a header expands to this.
 
 _Seq = Annotated[int, Field(ge=0)]
 _Time = Annotated[float, Field(ge=0, le=1e11)]
@@ -39,29 +48,79 @@ class _Mark(NamedTuple):
     sweep_fresh_as_of: _Time | None = None
 
 
-_MARKS = TypeAdapter(list[_Mark])
+_MARK = TypeAdapter(_Mark)
 
 
 def write(subscription: Subscription, positions: Mapping[str, Position], sources: Mapping[str, Source]) -> str:
-    marks = (_mark(subscription, position, sources[name]) for name, position in sorted(positions.items()))
-    parts = (",".join("" if field is None else str(field) for field in mark).rstrip(",") for mark in marks)
-    return ";".join([_stamp(subscription.id, subscription.created_at), str(subscription.widenings), *parts])
+    return join(subscription, write_marks(subscription, positions, sources))
+
+
+def write_marks(
+    subscription: Subscription, positions: Mapping[str, Position], sources: Mapping[str, Source]
+) -> dict[str, str]:
+    return {name: write_mark(subscription, position, sources[name]) for name, position in positions.items()}
+
+
+def write_mark(subscription: Subscription, position: Position, source: Source) -> str:
+    return ",".join("" if field is None else str(field) for field in _mark(subscription, position, source)).rstrip(",")
+
+
+def join(subscription: Subscription, marks: Mapping[str, str]) -> str:
+    """The bookmark that has these marks, which are given by source."""
+    stamp = _stamp(subscription.id, subscription.created_at)
+    return ";".join([stamp, str(subscription.widenings), *(marks[name] for name in sorted(marks))])
+
+
+def event_id(text: str) -> str:
+    """A bookmark as it is sent to readers."""
+    if text.count(";") - 1 <= FEW_SOURCES:
+        return text
+    return _COMPRESSED + base64.urlsafe_b64encode(zlib.compress(text.encode())).decode()
 
 
 def read(subscription: Subscription, text: str, sources: Mapping[str, Source]) -> dict[str, Position]:
-    """A position in each followed source. Where the bookmark has no usable one, the position calls for a resync."""
-    followed = {name: source for name, source in sources.items() if subscription.spec.follows(name)}
+    """A position in each followed source, from a bookmark or an event id.
+
+    Where there is no usable one, the position calls for a resync. The mark of a source that is gone is ignored.
+    """
+    sources = followed(subscription, sources)
     try:
-        stamp, widenings, *parts = text.split(";")
-        marks = _MARKS.validate_python([[field or None for field in part.split(",")] for part in parts])
-    except ValueError:
+        stamp, widenings, *parts = _decompressed(text).split(";")
+        marks = {mark.source: mark for mark in map(_parse_mark, parts)}
+    except (ValueError, zlib.error):
         stamp = None
     if stamp != _stamp(subscription.id, subscription.created_at):
-        return {name: _needing_resync(source, "unknown_position") for name, source in followed.items()}
+        return {name: _needing_resync(source, "unknown_position") for name, source in sources.items()}
     if widenings != str(subscription.widenings):
-        return {name: _needing_resync(source, "subscription_changed") for name, source in followed.items()}
-    by_source = {mark.source: mark for mark in marks}
-    return {name: _position(by_source.get(name), source) for name, source in followed.items()}
+        return {name: _needing_resync(source, "subscription_changed") for name, source in sources.items()}
+    return {name: _position(marks.get(name), source) for name, source in sources.items()}
+
+
+def read_mark(text: str | None, source: Source) -> Position:
+    """The position for a mark that `write_mark` returned, or for a source that has none yet."""
+    return _position(None if text is None else _parse_mark(text), source)
+
+
+def followed(subscription: Subscription, sources: Mapping[str, Source]) -> Mapping[str, Source]:
+    """The sources in which a reader of this stream has a position."""
+    if subscription.spec.sources is None:
+        return sources
+    names = set(subscription.spec.sources)
+    return {name: source for name, source in sources.items() if name in names}
+
+
+def _decompressed(text: str) -> str:
+    if not text.startswith(_COMPRESSED):
+        return text
+    decompressor = zlib.decompressobj()
+    data = decompressor.decompress(base64.urlsafe_b64decode(text.removeprefix(_COMPRESSED)), _MAX_TEXT_BYTES)
+    if not decompressor.eof:
+        raise ValueError("the id is cut short, or too long")
+    return data.decode()
+
+
+def _parse_mark(text: str) -> _Mark:
+    return _MARK.validate_python([field or None for field in text.split(",")])
 
 
 def _stamp(*facts: object) -> str:

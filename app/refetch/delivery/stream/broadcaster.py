@@ -7,43 +7,24 @@ frame. One that has fallen behind gets its own frames until it catches up with t
 
 import asyncio
 from collections import Counter
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from refetch.clock import Clock
-from refetch.core.message import messages
-from refetch.core.message.messages import Body
-from refetch.core.source.state import Source
 from refetch.core.subscription import bookmark
-from refetch.core.subscription.position import Position
-from refetch.core.subscription.progress import Message, Progress
 from refetch.core.subscription.spec import Subscription
 from refetch.core.subscription.stream_readers import StreamReaders
-from refetch.delivery.compose.composer import NEVER, Composer
+from refetch.delivery.compose.composer import Composer
+from refetch.delivery.stream.frames import Frame, Frames, ReaderPosition
 from refetch.loops import log_and_back_off, wait
 from refetch.store.source.source_cache import SourceCache
-
-HEARTBEAT_SECONDS = 2.0
-_COMMENT = b":\n\n"
 
 Write = Callable[[bytes], Awaitable[None]]
 
 
-class _ReaderPosition(NamedTuple):
-    bookmark: str
-    beat: int  # The number of the last heartbeat interval for which heartbeats were sent.
-
-
-class _Frame(NamedTuple):
-    events: bytes  # Empty if the bookmark only moved past changes that the filter leaves out.
-    then: _ReaderPosition
-    fresh_as_of: Mapping[str, float]  # by source, where it is known
-
-
 @dataclass(slots=True)
 class _PendingFrame:
-    task: asyncio.Task[_Frame]
+    task: asyncio.Task[Frame]
     # Readers wait for this event and not for the task, since a reader that disconnects would cancel the task for all.
     ready: asyncio.Event = field(default_factory=asyncio.Event)
     waiters: int = 0
@@ -53,22 +34,27 @@ class _PendingFrame:
 class _Reader:
     bookmark: str
     # The last known value for each source, since a source soon forgets it for an old position.
-    fresh_as_of: dict[str, float]
+    fresh_as_of: dict[str, float] = field(default_factory=dict)
+    # This starts at 0, so that even a reader whose connections are brief gets further with each.
+    bytes_until_id: int = 0
+
+    def take(self, frame: Frame) -> bytes:
+        """The bytes to write. Frames that are too small to have an id of their own add up to one."""
+        self.bytes_until_id -= frame.bytes_without_id
+        if not frame.bytes_without_id or self.bytes_until_id > 0:
+            return frame.events
+        self.bytes_until_id = frame.then.id_spacing
+        return frame.events_with_last_id
 
 
 class Broadcaster:
     """Composes each frame of a stream once, for all the readers that are waiting for it."""
 
     def __init__(self, subscription: Subscription, composer: Composer, source_cache: SourceCache, clock: Clock) -> None:
-        self._subscription, self._composer, self._source_cache, self._clock = (
-            subscription,
-            composer,
-            source_cache,
-            clock,
-        )
-        self._beat_seconds = subscription.spec.heartbeat_seconds or HEARTBEAT_SECONDS
+        self._subscription, self._source_cache, self._clock = subscription, source_cache, clock
+        self._frames = Frames(subscription, composer, source_cache, clock)
         self._readers: set[_Reader] = set()
-        self._pending_frames: dict[_ReaderPosition, _PendingFrame] = {}  # only those that are still being composed
+        self._pending_frames: dict[ReaderPosition, _PendingFrame] = {}  # only those that are still being composed
         self._news = asyncio.Event()
         self._ended = False
 
@@ -99,23 +85,20 @@ class Broadcaster:
 
     async def serve(self, text: str, write: Write) -> None:
         """Writes what follows this bookmark, until `end` is called. `write` must wait while the socket has no room."""
-        sources = self._source_cache.sources
-        positions = bookmark.read(self._subscription, text, sources)
-        at = _ReaderPosition(bookmark.write(self._subscription, positions, sources), self._beat())
-        opening = self._heartbeats(at.bookmark, positions, sources)
-        frame: _Frame | None = _Frame(opening, at, _freshness(positions, sources))
-        self._readers.add(reader := _Reader(at.bookmark, {}))
+        opening = self._frames.opening(text)
+        frame: Frame | None = opening
+        self._readers.add(reader := _Reader(opening.then.bookmark))
         try:
             while frame is not None and not self._ended:
                 if frame.events:
-                    await write(frame.events)
+                    await write(reader.take(frame))
                 reader.bookmark = frame.then.bookmark
                 reader.fresh_as_of.update(frame.fresh_as_of)
                 frame = await self._next_frame(frame.then)
         finally:
             self._readers.remove(reader)
 
-    async def _next_frame(self, at: _ReaderPosition) -> _Frame | None:
+    async def _next_frame(self, at: ReaderPosition) -> Frame | None:
         if self._ended:
             return None
         if (pending := self._pending_frames.get(at)) is None:
@@ -132,64 +115,21 @@ class Broadcaster:
             raise
         return None if self._ended else pending.task.result()
 
-    def _close(self, at: _ReaderPosition, pending: _PendingFrame) -> None:
+    def _close(self, at: ReaderPosition, pending: _PendingFrame) -> None:
         if self._pending_frames.get(at) is pending:
             del self._pending_frames[at]
         pending.ready.set()
 
-    async def _answer(self, at: _ReaderPosition) -> _Frame:
+    async def _answer(self, at: ReaderPosition) -> Frame:
         failures = 0
         while True:
             news = self._news
             try:
-                frame, due_at = await self._compose(at)
+                frame, due_at = await self._frames.after(at)
             except Exception as error:
                 failures += 1
                 await asyncio.sleep(log_and_back_off(f"stream {self._subscription.id}", error, failures))
                 continue
             if frame.events or frame.then != at:
                 return frame
-            until_beat = (at.beat + 1) * self._beat_seconds - self._clock.steady()
-            await wait(news, max(0.001, min(due_at - self._clock(), until_beat)))
-
-    async def _compose(self, at: _ReaderPosition) -> tuple[_Frame, float]:
-        """At most one message from each source, so that none can starve another, and then any heartbeats."""
-        subscription, sources = self._subscription, self._source_cache.sources
-        progress = Progress(subscription.id, fence=0, positions=bookmark.read(subscription, at.bookmark, sources))
-        positions, events, due_at = progress.positions, [], NEVER
-        for name in list(positions):
-            news = await self._composer.announce(subscription, progress, sources[name])
-            if isinstance(news, Message):
-                assert news.then is not None
-                positions[name] = news.then
-                events.append(_event(bookmark.write(subscription, positions, sources), news.body))
-            else:
-                due_at = min(due_at, news)
-        then = _ReaderPosition(bookmark.write(subscription, positions, sources), self._beat())
-        if then.beat != at.beat:
-            events.append(self._heartbeats(then.bookmark, positions, sources))
-        return _Frame(b"".join(events), then, _freshness(positions, sources)), due_at
-
-    def _beat(self) -> int:
-        return int(self._clock.steady() // self._beat_seconds)
-
-    def _heartbeats(self, text: str, positions: Mapping[str, Position], sources: Mapping[str, Source]) -> bytes:
-        """Only the first event has an `id`.
-
-        A client keeps the last id that it saw, and one with many sources is long.
-        """
-        bodies = [
-            messages.heartbeat(name, position.freshness(sources[name]), self._clock())
-            for name, position in positions.items()
-            if sources[name].configured and not position.resync_reason(sources[name])
-        ]
-        return b"".join(_event(None if index else text, body) for index, body in enumerate(bodies)) or _COMMENT
-
-
-def _freshness(positions: Mapping[str, Position], sources: Mapping[str, Source]) -> dict[str, float]:
-    return {name: time for name, position in positions.items() if (time := position.freshness(sources[name]))}
-
-
-def _event(id: str | None, body: Body) -> bytes:
-    """A body is one line: JSON escapes every line break."""
-    return (b"" if id is None else b"id: %s\n" % id.encode()) + b"data: %s\n\n" % body.data
+            await wait(news, max(0.001, min(due_at - self._clock(), self._frames.seconds_until_heartbeats(at))))
