@@ -2,7 +2,7 @@
 
 import time
 
-_SMALLEST_JUMP_SECONDS = 1.0  # A smaller difference may only be a pause between reading the two clocks.
+SMALLEST_JUMP_SECONDS = 1.0  # A smaller difference may only be a pause between reading the two clocks.
 
 
 class Clock:
@@ -23,9 +23,9 @@ def jumped_back(offset: float, new_offset: float) -> float:
 
     Each argument is a reading of `clock() - clock.steady()`.
     """
-    return back if (back := offset - new_offset) > _SMALLEST_JUMP_SECONDS else 0.0
+    return back if (back := offset - new_offset) > SMALLEST_JUMP_SECONDS else 0.0
 
 
 def jumped_forward(offset: float, new_offset: float) -> bool:
     """Whether the wall clock has jumped forward. The arguments are as for `jumped_back`."""
-    return new_offset - offset > _SMALLEST_JUMP_SECONDS
+    return new_offset - offset > SMALLEST_JUMP_SECONDS

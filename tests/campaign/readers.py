@@ -26,7 +26,7 @@ from tests.support.redis import RedisServer
 from tests.support.servers import varnish
 
 # These befall callbacks and drawn upstreams, on which no cache here depends.
-_ELSEWHERE = {"subscriber_hang", "subscriber_failure", "lost_answer", "upstream_outage"}
+_ELSEWHERE = {"subscriber_hang", "subscriber_failure", "overtaken_failure", "lost_answer", "upstream_outage"}
 # One round's faults: those that stand between a change and a cache.
 DECK = {
     **{kind: count for kind, count in campaign.DECK.items() if kind not in _ELSEWHERE},

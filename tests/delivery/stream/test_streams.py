@@ -125,6 +125,37 @@ async def test_a_step_forward_does_not_hide_a_recent_change_from_a_new_reader(ri
     assert await reader.news() == ["recent+"]
 
 
+@pytest.mark.parametrize("step", [-5, 5])
+async def test_nothing_from_after_a_jump_of_the_clock_is_sent_on_a_connection_from_before_it(lite, connect, step):
+    await stream(lite)
+    reader = await connect(lite)
+    lite.clock.step(step)
+    await lite.invalidate("a")
+    await lite.relay.source_cache.run_once()
+    await reader.ended()
+    assert len(reader.frames) == 1
+
+
+@pytest.mark.parametrize("restart", [False, True])
+async def test_a_freshness_from_before_a_jump_back_is_not_claimed_when_the_clock_shows_it_again(lite, connect, restart):
+    await stream(lite)
+    last = await (await connect(lite)).close()
+    lite.clock.advance(1)
+    lite.publish("a")
+    await lite.poll()
+    lite.clock.step(-5)
+    await (lite.start(poll=False) if restart else lite.relay.source_cache.run_once())
+    lite.clock.advance(6)
+    reader = await connect(lite, last=last, opened=False)
+    heartbeat, change = await reader.next(), await reader.next()
+    assert [event["data"]["fresh_as_of"] for event in (heartbeat, change)] == [None, None]
+    assert change["data"]["resources"][0]["id"] == "a"
+
+    await lite.poll()
+    reader = await connect(lite, opened=False)
+    assert seconds((await reader.next())["data"]["fresh_as_of"]) == lite.clock()
+
+
 @pytest.mark.parametrize("fields", [{}, {"coalesce_seconds": 0.7}])
 async def test_readers_that_came_at_different_times_come_to_share_their_bytes_and_write_nothing(
     lite, connect, fields, monkeypatch

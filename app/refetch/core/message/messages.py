@@ -88,6 +88,14 @@ def resync(source: Source, reason: Reason, batch_format: BatchFormat, now: float
     return _body("source.resync", now, data)
 
 
+def without_freshness(body: Body) -> Body:
+    message = orjson.loads(body.data)
+    if message["data"].get("fresh_as_of") is None:
+        return body
+    message["data"]["fresh_as_of"] = None
+    return Body(body.type, orjson.dumps(message), body.resources)
+
+
 def heartbeat(source: str, fresh_as_of: float | None, now: float) -> Body:
     return _body("source.heartbeat", now, {"source": source, "fresh_as_of": rfc3339(fresh_as_of)})
 

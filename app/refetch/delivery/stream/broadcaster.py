@@ -15,6 +15,7 @@ from refetch.core.subscription import bookmark
 from refetch.core.subscription.spec import Subscription
 from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.delivery.compose.composer import Composer
+from refetch.delivery.stream.clock_jumps import ClockJumps
 from refetch.delivery.stream.frames import Frame, Frames, ReaderPosition
 from refetch.loops import log_and_back_off, wait
 from refetch.store.source.source_cache import SourceCache
@@ -50,9 +51,11 @@ class _Reader:
 class Broadcaster:
     """Composes each frame of a stream once, for all the readers that are waiting for it."""
 
-    def __init__(self, subscription: Subscription, composer: Composer, source_cache: SourceCache, clock: Clock) -> None:
+    def __init__(
+        self, subscription: Subscription, composer: Composer, source_cache: SourceCache, clock: Clock, jumps: ClockJumps
+    ) -> None:
         self._subscription, self._source_cache, self._clock = subscription, source_cache, clock
-        self._frames = Frames(subscription, composer, source_cache, clock)
+        self._frames, self._jumps = Frames(subscription, composer, source_cache, clock, jumps), jumps
         self._readers: set[_Reader] = set()
         self._pending_frames: dict[ReaderPosition, _PendingFrame] = {}  # only those that are still being composed
         self._news = asyncio.Event()
@@ -84,12 +87,15 @@ class Broadcaster:
         return StreamReaders.of(parts)
 
     async def serve(self, text: str, write: Write) -> None:
-        """Writes what follows this bookmark, until `end` is called. `write` must wait while the socket has no room."""
-        opening = self._frames.opening(text)
+        """Writes what follows this bookmark, until `end` is called or the clock jumps.
+
+        `write` must wait while the socket has no room.
+        """
+        jumps, opening = self._jumps.count(), self._frames.opening(text)
         frame: Frame | None = opening
         self._readers.add(reader := _Reader(opening.then.bookmark))
         try:
-            while frame is not None and not self._ended:
+            while frame is not None and not self._ended and jumps == self._jumps.count():
                 if frame.events:
                     await write(reader.take(frame))
                 reader.bookmark = frame.then.bookmark

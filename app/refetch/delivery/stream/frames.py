@@ -18,6 +18,7 @@ from refetch.core.subscription.position import Position
 from refetch.core.subscription.progress import Message, Progress
 from refetch.core.subscription.spec import Subscription
 from refetch.delivery.compose.composer import NEVER, Composer
+from refetch.delivery.stream.clock_jumps import ClockJumps
 from refetch.store.source.source_cache import SourceCache
 
 HEARTBEAT_SECONDS = 2.0
@@ -70,9 +71,11 @@ class _Check(NamedTuple):
 class Frames:
     """Composes the frames of one stream."""
 
-    def __init__(self, subscription: Subscription, composer: Composer, source_cache: SourceCache, clock: Clock) -> None:
+    def __init__(
+        self, subscription: Subscription, composer: Composer, source_cache: SourceCache, clock: Clock, jumps: ClockJumps
+    ) -> None:
         self._subscription, self._composer = subscription, composer
-        self._source_cache, self._clock = source_cache, clock
+        self._source_cache, self._clock, self._jumps = source_cache, clock, jumps
         self._beat_seconds = subscription.spec.heartbeat_seconds or HEARTBEAT_SECONDS
         # The last check of each source that found nothing to do. A change in one source wakes the whole stream, and
         # these spare it from checking all the others. They last for one heartbeat interval, as the clock may be set.
@@ -132,6 +135,8 @@ class Frames:
         if isinstance(news, Message):
             assert news.then is not None
             body, position, due_at = news.body, news.then, NEVER
+            if self._jumps.is_ambiguous(position.fresh_as_of):
+                body = messages.without_freshness(body)
         else:
             body, position, due_at = None, progress.positions[name], news
         new_mark = bookmark.write_mark(subscription, position, source)
@@ -147,11 +152,15 @@ class Frames:
     def _heartbeats(self, text: str, positions: Mapping[str, Position], sources: Mapping[str, Source]) -> bytes:
         """Only the first has an `id`, since the others would have the same."""
         events = b"".join(
-            _data_line(messages.heartbeat(name, position.freshness(sources[name]), self._clock()))
+            _data_line(messages.heartbeat(name, self._claim(position, sources[name]), self._clock()))
             for name, position in positions.items()
             if sources[name].configured and not position.resync_reason(sources[name])
         )
         return events and _id_line(text) + events
+
+    def _claim(self, position: Position, source: Source) -> float | None:
+        fresh_as_of = position.freshness(source)
+        return None if self._jumps.is_ambiguous(fresh_as_of) else fresh_as_of
 
 
 def _id_line(text: str) -> bytes:

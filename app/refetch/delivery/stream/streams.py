@@ -1,6 +1,7 @@
 """Admitting readers to streams, and disconnecting them when a stream is edited. Nothing here writes to the database."""
 
 import asyncio
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from refetch.clock import Clock
@@ -15,6 +16,7 @@ from refetch.core.subscription.stream_readers import StreamReaders
 from refetch.delivery.compose import repeats
 from refetch.delivery.compose.composer import Composer
 from refetch.delivery.stream.broadcaster import Broadcaster, Write
+from refetch.delivery.stream.clock_jumps import ClockJumps
 from refetch.store.db.database import Database
 from refetch.store.source.source_cache import SourceCache
 from refetch.store.subscription import subscriptions
@@ -42,6 +44,8 @@ class Streams:
         # Look-ups that have not begun yet, which newly arrived readers can share.
         self._waiting: dict[str, asyncio.Task[Ticket]] = {}
         self._closing = False
+        self._jumps = ClockJumps(clock)
+        self._check_clock(source_cache.sources)
         self._naming = {name: _naming(source) for name, source in source_cache.sources.items()}
         self.edited = asyncio.Event()
         database.on("subscriptions", self.edited.set)
@@ -79,7 +83,7 @@ class Streams:
         if subscription.id not in self._broadcasters:
             self._broadcasters[subscription.id] = (
                 ticket.stored,
-                Broadcaster(subscription, self._composer, self._source_cache, self._clock),
+                Broadcaster(subscription, self._composer, self._source_cache, self._clock, self._jumps),
             )
         await self._broadcasters[subscription.id][1].serve(ticket.bookmark, write)
 
@@ -106,7 +110,12 @@ class Streams:
         for id in list(self._broadcasters):
             self._apply_edit(id, None)
 
+    def _check_clock(self, sources: Mapping[str, Source]) -> None:
+        self._jumps.count()
+        self._jumps.note_stored(source.fresh.as_of for source in sources.values())
+
     def _wake(self) -> None:
+        self._check_clock(self._source_cache.changed)
         for name, source in self._source_cache.changed.items():
             if self._naming.setdefault(name, naming := _naming(source)) != naming:
                 self._naming[name] = naming
