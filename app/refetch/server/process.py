@@ -51,4 +51,4 @@ def tune_garbage_collection() -> None:
     """Makes collections rarer and shorter. A full one walks every imported module, and stalls callbacks for 70 ms."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(20_000, 10, 10)
+    gc.set_threshold(50_000, 10, 10)
