@@ -22,6 +22,7 @@ HOT = {
     r"^SELECT.*outbox.feed_seq": ("(source=? AND type=? AND id=?)", "(id = given.id)"),
     r"^SELECT.*seen.future": ("PRIMARY KEY (source=? AND identity=?)", "(identity = given.identity)"),
     r"UPDATE progress SET step": ("progress USING INDEX", "Index Cond: (subscription_id = "),
+    r"INSERT INTO attempts": ("progress USING INDEX", "hashed SubPlan"),
     r"SELECT outbox.changed_at.*outbox.source = sources.name": ("INDEX outbox_seq (source=?)", "outbox_seq"),
     r"SELECT outbox.seq, outbox.changed_at": ("INDEX outbox_seq (source=?)", "outbox_seq"),
     r"UPDATE sources SET round_used=given": ("sqlite_autoindex_sources_1 (name=?)", "Index Cond: (name = "),

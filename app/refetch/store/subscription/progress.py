@@ -21,6 +21,7 @@ from sqlalchemy import (
     func,
     literal_column,
     select,
+    true,
     update,
 )
 from sqlalchemy.ext.asyncio import AsyncConnection
@@ -191,7 +192,9 @@ def _update_and_log() -> tuple[Bulk, Bulk, ClauseElement]:
     # Both sets of rows are parameters of one statement, so their columns need different names.
     log_bulk = Bulk.of(True, attempts, *_LOGGED, logged_for=Text())
     id = log_bulk.rows.c.logged_for
-    log = _log(True, id, log_bulk.rows, id.in_(select(saved.c.subscription_id)))
+    # A bare IN becomes a join, and our sessions turn hash joins off, so each attempt would be compared with every saved
+    # row. With IS TRUE it stays a subquery, which is hashed.
+    log = _log(True, id, log_bulk.rows, id.in_(select(saved.c.subscription_id)).self_group().is_(true()))
     return bulk, log_bulk, select(func.json_agg(saved.c.subscription_id)).add_cte(log.cte("logged"))
 
 
