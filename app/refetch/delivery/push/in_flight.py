@@ -49,6 +49,11 @@ class InFlight:
             self.tasks.add(task)
             slot = None
 
+    async def send_next(self, subscription: Subscription) -> None:
+        """Sends the next ready message if a slot is free, and waits for its answer. This saves the cost of a task."""
+        if self.ready and (slot := self._sender.slots.request_if_free(self.expected_seconds)):
+            await self._send_ready(subscription, self._take(subscription), slot)
+
     def collect(self) -> list[Attempt]:
         """The answers that have come. After a failure, call `drain` first."""
         answers, self._answers = self._answers, {}

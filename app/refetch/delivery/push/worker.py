@@ -82,7 +82,10 @@ class DeliveryWorker:
             is_prepared = (in_flight.ready or in_flight.is_busy) and not (self.stale or self.finishing)
             if not is_prepared and (due_at := await self._prepare()) != NOW:
                 return due_at
-            in_flight.start(self.stored.subscription)
+            if self.stored.subscription.style.max_in_flight == 1 and not in_flight.is_busy:
+                await in_flight.send_next(self.stored.subscription)
+            else:
+                in_flight.start(self.stored.subscription)
             if in_flight.ready and not in_flight.is_busy:
                 await self._start_when_slot_is_free()
             if in_flight.is_busy:
