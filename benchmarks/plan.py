@@ -66,6 +66,7 @@ SCENARIOS = [
     Scenario("distant", distant.distant, [None, *BOTH], 3, has_pgqueuer=True, has_slow_syncs=True, takes_turns=True),
     Scenario("fanout", throughput.fanout, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
     Scenario("unbatched", throughput.unbatched, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
+    Scenario("two_replicas", throughput.two_replicas, ["postgres"], runs=3, takes_turns=True),
     Scenario("serial", throughput.serial),
     Scenario("celery", throughput.celery, [None]),
     Scenario("limits", throughput.limits, [None]),

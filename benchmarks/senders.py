@@ -1,5 +1,6 @@
 """The relay and its peers behind one face. Each has a feed to read and subscribers to tell."""
 
+import math
 import os
 import signal
 import subprocess
@@ -7,10 +8,12 @@ import sys
 from contextlib import ExitStack, asynccontextmanager, contextmanager
 from dataclasses import dataclass
 
+import asyncpg
+
 from benchmarks.sink import Sink
 from benchmarks.upstream import Feed, random_uuid, serve_feeds
 from benchmarks.usage import cpu_seconds, server_pids, settle
-from tests.support.process import RelayProcess
+from tests.support.process import RelayProcess, eventually
 from tests.support.redis import RedisServer
 
 _WARM_UP_EVENTS = 10
@@ -52,14 +55,31 @@ class Sender:
 
 
 @asynccontextmanager
-async def relay(bench, subscribers, max_batch, in_flight=None, code=None):
+async def relay(bench, subscribers, max_batch, in_flight=None, replicas=1, code=None):
     async with bench.rig(env=bench.slow_syncs and bench.slow_syncs.env, code=code) as rig:
+        relays = [rig.relay, *[await rig.start_relay() for _ in range(replicas - 1)]]
         fields = {"max_in_flight": in_flight} if in_flight else {}
         names = await rig.subscribe(subscribers, max_batch=max_batch, **fields)
-        pids, server = [rig.relay.process.pid], await server_pids(bench.postgres)
+        if replicas > 1:
+            await _until_shared(rig.database_url, math.ceil(subscribers / replicas))
+        pids, server = [one.process.pid for one in relays], await server_pids(bench.postgres)
         sender = Sender(rig.feed, rig.sink, names, pids, server, rig.relay)
         await sender.warm_up()
         yield sender
+
+
+async def _until_shared(url, most):
+    """Waits until every subscription has an owner, and no replica has more than `most`."""
+    connection = await asyncpg.connect(url)
+
+    async def is_shared():
+        shares = await connection.fetch("SELECT owner, count(*) FROM progress GROUP BY owner")
+        return all(owner and count <= most for owner, count in shares)
+
+    try:
+        await eventually(is_shared, every=0.25)
+    finally:
+        await connection.close()
 
 
 def _command(module, role):

@@ -18,7 +18,7 @@ prefetch of 128 and late acknowledgement. It is durable too: Redis syncs each en
 from benchmarks import senders
 
 SUBSCRIBERS, BATCHED_EVENTS, UNBATCHED_EVENTS, CELERY_EVENTS = 50, 20_000, 600, 200
-_RELAY_IN_FLIGHT, _PGQUEUER_IN_FLIGHT, _BARE_IN_FLIGHT = 32, 2, 2
+_RELAY_IN_FLIGHT, _PGQUEUER_IN_FLIGHT, _BARE_IN_FLIGHT = 8, 2, 2
 
 
 async def rate(bench, name, sender, events):
@@ -46,6 +46,12 @@ async def unbatched(bench):
         await _rates(bench, "unbatched", senders.relay, UNBATCHED_EVENTS, 1, _RELAY_IN_FLIGHT)
     else:
         await _rates(bench, "pgqueuer", senders.pgqueuer, UNBATCHED_EVENTS, 1, _PGQUEUER_IN_FLIGHT)
+
+
+async def two_replicas(bench):
+    """Refetch with a process for each of two cores, as PgQueuer has."""
+    await _rates(bench, "two_replicas_batched", senders.relay, BATCHED_EVENTS, 100, _RELAY_IN_FLIGHT, 2)
+    await _rates(bench, "two_replicas", senders.relay, UNBATCHED_EVENTS, 1, _RELAY_IN_FLIGHT, 2)
 
 
 async def serial(bench):
