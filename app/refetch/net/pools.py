@@ -14,7 +14,7 @@ class Pools:
     def __init__(self, open_files: int) -> None:
         self.budget = budget = DescriptorBudget.of(open_files)
         self.callbacks = Slots(budget.callbacks)
-        # httpx may have two sockets open for one request or idle client, and gives no way to count them.
+        # A request may have a second socket open, to a token endpoint or to another of the upstream's addresses.
         self.upstreams = Slots(budget.upstreams // 2)
         self.incoming = IncomingConnections(budget.incoming)
         self.imports = asyncio.Semaphore(budget.imports)

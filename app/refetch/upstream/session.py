@@ -2,9 +2,9 @@
 
 import ssl
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from functools import lru_cache, partial
+from functools import lru_cache
 
 import httpx
 
@@ -12,10 +12,10 @@ from refetch.config.forward_proxy import proxy_for
 from refetch.config.numbers import as_json
 from refetch.config.source import SourceConfig
 from refetch.core.security.redaction import url_secrets
-from refetch.loops import in_background
 from refetch.net.slots import SLOW_SECONDS, UNTRIED_SECONDS, Slots
 from refetch.upstream.auth.credentials import Credentials
 from refetch.upstream.request import Request
+from refetch.upstream.transport import Transport
 
 _HEADERS = httpx.Headers(
     {
@@ -26,15 +26,12 @@ _HEADERS = httpx.Headers(
         "User-Agent": "Refetch",
     }
 )
-_KEEP_ALIVE_SECONDS = 8.0  # httpx keeps a connection for 5 s, which the usual poll would often just miss
-_POOL = httpx.Limits(max_keepalive_connections=2, keepalive_expiry=_KEEP_ALIVE_SECONDS)  # for polls and for listings
-_NO_POOL = httpx.Limits(max_keepalive_connections=0)
 
 
 class Session:
-    """Sends requests straight to httpx's transport.
+    """Sends requests straight to a transport.
 
-    Its client costs more CPU time, and adds nothing that polls need.
+    httpx's client costs more CPU time, and adds nothing that polls need.
     """
 
     def __init__(
@@ -45,19 +42,18 @@ class Session:
         transport: httpx.AsyncBaseTransport | None,
         slots: Slots,
     ) -> None:
-        def maker_of_transports(url: str, limits: httpx.Limits) -> Callable[[], httpx.AsyncBaseTransport]:
+        def transport_to(url: str, keep_alive: bool) -> httpx.AsyncBaseTransport:
             if transport is not None:
-                return lambda: transport
+                return transport
             credentials.hide(*url_secrets((proxy := proxy_for(url)) or ""))
-            return partial(httpx.AsyncHTTPTransport, tls, proxy=proxy, limits=limits)
+            return Transport(tls, proxy, slots, keep_alive)
 
         self._credentials, self._cookies = credentials, httpx.Cookies()
-        self._new_transport = maker_of_transports(config.endpoint, _POOL)
-        self._transport = self._new_transport()
-        self._slots, self._slots_held, self._expected_seconds = slots, 0, UNTRIED_SECONDS
+        self._transport = transport_to(config.endpoint, keep_alive=True)
+        self._slots, self._expected_seconds = slots, UNTRIED_SECONDS
         self._login_client: httpx.AsyncClient | None = None
         if config.oauth is not None:
-            to_login = maker_of_transports(config.oauth.token_url, _NO_POOL)()
+            to_login = transport_to(config.oauth.token_url, keep_alive=False)
             self._login_client = httpx.AsyncClient(transport=to_login, cookies=self._cookies.jar, timeout=None)
         self._build_again = lru_cache(1)(_build)  # a quiet feed sends the same request on every poll
 
@@ -69,22 +65,12 @@ class Session:
         """
         with self._slots.request(SLOW_SECONDS if stays_open else self._expected_seconds) as slot:
             await slot.wait()
-            self._slots.idle.take(self)
-            self._slots.close_excess_idle()
-            self._slots_held, started = self._slots_held + 1, time.monotonic()
+            started = time.monotonic()
             try:
                 yield
             finally:
-                self._slots_held -= 1
                 if not stays_open:
                     self._expected_seconds = time.monotonic() - started
-                if not self._slots_held:
-                    self._slots.idle.keep(self, self, _KEEP_ALIVE_SECONDS)
-
-    def abort(self) -> None:
-        """Closes its idle connections. A request that comes while they are closing gets a new transport."""
-        old, self._transport = self._transport, self._new_transport()
-        in_background(old.aclose())
 
     async def send(self, request: Request) -> httpx.Response:
         """Sends the request with the source's credentials. The caller reads the body, and closes the response."""
@@ -107,7 +93,6 @@ class Session:
         return await self._login_client.send(request, stream=True)
 
     async def close(self) -> None:
-        self._slots.idle.take(self)
         await self._transport.aclose()
         if self._login_client is not None:
             await self._login_client.aclose()

@@ -1,0 +1,1 @@
+from tests.net.egress.conftest import pytest_asyncio_loop_factories  # noqa: F401
