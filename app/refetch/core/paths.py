@@ -9,6 +9,7 @@ from typing import Any
 import jmespath
 from jmespath.exceptions import JMESPathError
 from jmespath.functions import Functions, signature
+from jmespath.visitor import TreeInterpreter
 
 from refetch.core.spelling import suggest
 
@@ -39,7 +40,8 @@ class _Functions(Functions):
         return int(number) + more
 
 
-_OPTIONS = jmespath.Options(custom_functions=_Functions())
+# An expression's own `search` makes a new one each time, which only the garbage collector can free.
+_INTERPRETER = TreeInterpreter(jmespath.Options(custom_functions=_Functions()))
 
 
 def is_true(value: Any) -> bool:
@@ -64,7 +66,7 @@ def getter(path: str) -> Getter:
 
     def search(value: Any) -> Any:
         try:
-            return expression.search(value, _OPTIONS)
+            return _INTERPRETER.visit(expression.parsed, value)
         except (JMESPathError, TypeError, ValueError, re.error):  # a function met a value of the wrong type
             return None
 

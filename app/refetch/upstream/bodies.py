@@ -4,7 +4,7 @@ import asyncio
 import time
 import zlib
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager
+from contextlib import aclosing, asynccontextmanager
 
 import httpx
 
@@ -15,7 +15,7 @@ _PIECE = 32 * 1024
 
 
 class Limits:
-    """The limits of size and time for one reply. Only time spent waiting for the upstream counts."""
+    """The limits of size and time for one reply. Only time spent getting it from the upstream counts."""
 
     def __init__(self, what: str, seconds: float, size: float, setting: str | None = None) -> None:
         """`setting` is the name of the one that allows more seconds, if there is one."""
@@ -46,19 +46,31 @@ class Limits:
             raise FeedError(f"{self._what} is larger than the limit of {self._size // MIB:,.0f} MiB")
 
 
+async def whole(response: httpx.Response, limits: Limits) -> bytes:
+    """Reads and decodes the body, and closes the response."""
+    async with aclosing(response), limits.waiting():
+        return b"".join([piece async for piece in _decoded(response, limits)])
+
+
 async def pieces(response: httpx.Response, limits: Limits) -> AsyncIterator[bytes]:
-    """The decoded body, in small pieces. httpx's own decoder inflates without a bound."""
+    """The decoded body, in small pieces. The time that the caller takes over each doesn't count."""
+    decoded = _decoded(response, limits)
+    while True:
+        async with limits.waiting():
+            piece = await anext(decoded, None)
+        if piece is None:
+            return
+        yield piece
+
+
+async def _decoded(response: httpx.Response, limits: Limits) -> AsyncIterator[bytes]:
+    """httpx's own decoder inflates without a bound."""
     encoding = response.headers.get("content-encoding", "identity").lower()
     if encoding not in ("identity", "gzip", "x-gzip"):
         raise FeedError(f"the reply is encoded as {encoding}, though only gzip was offered")
     inflater = _Inflater() if encoding != "identity" else None
     assert isinstance(response.stream, httpx.AsyncByteStream)
-    stream = aiter(response.stream)
-    while True:
-        async with limits.waiting():
-            raw = await anext(stream, None)
-        if raw is None:
-            break
+    async for raw in response.stream:
         for start in range(0, len(raw), _PIECE):
             part = raw[start : start + _PIECE]
             for piece in inflater.inflate(part) if inflater else (part,):

@@ -19,7 +19,7 @@ from refetch.upstream import xml
 from refetch.upstream.auth.credentials import Credentials
 from refetch.upstream.auth.logins import open_login
 from refetch.upstream.auth.refresh import TokenStore
-from refetch.upstream.bodies import MIB, Limits, pieces
+from refetch.upstream.bodies import MIB, Limits, whole
 from refetch.upstream.errors import TOO_DEEP, FeedError, ThrottledError
 from refetch.upstream.quota import Lane, Quota, allowance
 from refetch.upstream.reply import Reply, encoding_of, judge
@@ -194,8 +194,7 @@ class Upstream:
         raise FeedError(f"the upstream redirected more than {_MAX_REDIRECTS} times. Check the source's `url`")
 
     async def _read(self, response: httpx.Response, limits: Limits) -> Reply:
-        async with aclosing(response):
-            return self.parse(response, b"".join([piece async for piece in pieces(response, limits)]))
+        return self.parse(response, await whole(response, limits))
 
     async def _read_if_bad(self, response: httpx.Response, _: Limits) -> Reply:
         return Reply(response, None) if response.is_success else await self._read(response, Limits("an error", 15, MIB))
@@ -205,8 +204,7 @@ class Upstream:
         limits = Limits("the OAuth token", seconds, MIB)
         async with limits.waiting():
             response = await self._session.send_for_login(request)
-        async with aclosing(response):
-            return response, b"".join([piece async for piece in pieces(response, limits)])
+        return response, await whole(response, limits)
 
 
 def _parse_json(response: httpx.Response, body: bytes) -> Any:
