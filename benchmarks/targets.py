@@ -292,7 +292,7 @@ FIGURES = {
     "sources_aiohttp": Figure("Bare aiohttp: the same", "% of a core"),
     "sources_cpu": Figure(
         "1,000 quiet sources, polled every 5 s", "% of a core",
-        "≤", lambda median: 2 * median("sources_httpx"), "twice bare httpx",
+        "≤", lambda median: 2.5 * median("sources_aiohttp"), "2.5 times bare aiohttp",
     ),
     "sources_server": Figure("PostgreSQL meanwhile", "% of a core"),
     "sources_late": Figure("How late the latest poll was", "ms", "≤", lambda _: 1000 * sources.TOLERANCE_SECONDS),

@@ -54,6 +54,20 @@ async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
     }
 
 
+async def test_polls_that_begin_within_one_tick_fall_due_together_and_keep_their_pace(lite):
+    await lite.start(sources=many(2))
+    pollers, due = [workers.poller for workers in lite.relay.owned_sources.workers.values()], []
+    lite.clock.advance(60 - lite.clock.steady() % 1)
+    for _ in range(2):
+        tick = lite.clock.steady()
+        for poller in pollers:
+            poller.tick_seconds = 0.125
+            lite.clock.advance(0.03125)
+            due.append(await poller.run_once() + lite.clock.steady() - tick)
+        lite.clock.advance(tick + 5 - lite.clock.steady())
+    assert due == pytest.approx([5] * 4)
+
+
 async def test_the_first_polls_after_a_restart_are_quiet_too(rig):
     rig.listing.put("shown on every poll of the overlap")
     await rig.start(sources=many(2))

@@ -61,6 +61,7 @@ class Poller:
         self._last_record: Record | None = None  # shows whether a failed poll got any further than the one before
         self.last_seen_version: int | None = None  # the version of the source's row that this replica last saw
         self._due_at = -math.inf  # by the steady clock
+        self.tick_seconds = 0.0  # If set, the time until the next poll counts from a multiple of this.
         self._throttled_until = -math.inf  # by the steady clock: when a rate limit or the budget lets polls go on
         self._counted = self._totals()  # the totals that are already in the source's row
         self._reported_wait = self._counted[1]  # the seconds already added to the metric, which counts no future wait
@@ -156,6 +157,8 @@ class Poller:
     async def _poll(self, source: Source) -> None:
         """Reads the feed to its end, fetching the next pages while the last are stored."""
         started_at, last_before = self._clock.steady(), self._last_record
+        if self.tick_seconds:
+            started_at -= started_at % self.tick_seconds
         poll_requests = source.reading.poll_requests
         try:
             async with aclosing(read_ahead(self._feed.changes(source.reading.state), self._pages_ahead)) as batches:

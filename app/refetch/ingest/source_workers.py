@@ -1,6 +1,7 @@
 """Running a poller and an importer for each source whose lease this replica owns."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable, Mapping
 
 from refetch.core.source.state import Source
@@ -16,7 +17,12 @@ from refetch.store.source.source_cache import SourceCache
 from refetch.store.source.sources import Lease, LeaseLostError
 from refetch.upstream.client import Upstream
 
-_STAGGER_SECONDS = 0.005  # the spacing of the first polls of sources that start together. Later polls keep it
+_STAGGER_SECONDS = 0.005  # the spacing of the first polls of sources that start together
+# Polls fall due on the ticks of a shared clock, since several in a row take far less CPU time than each would after a
+# sleep of its own. A tick is at most this long, and `poll_seconds` is a whole number of them, and at least this many.
+_LONGEST_TICK_SECONDS, _FEWEST_TICKS = 0.1, 50
+# uvloop's timers can fire over a millisecond early, and a poller that wakes with nothing due reads its source again.
+_TIMER_MARGIN_SECONDS = 0.002
 # How long a group commit of empty polls waits for more: so much for each owned source, up to a limit.
 _GATHERING_SECONDS, _LONGEST_GATHERING = 0.0005, 0.25
 
@@ -45,8 +51,11 @@ class SourceWorkers:
 
     def start(self, delay: float) -> None:
         async def poll_and_listen() -> float:
-            return await self.poller.listen(await self.poller.run_once(), self.wake_poller)
+            seconds = await self.poller.listen(await self.poller.run_once(), self.wake_poller)
+            return seconds and seconds + _TIMER_MARGIN_SECONDS
 
+        poll_seconds = self.upstream.config.poll_seconds
+        self.poller.tick_seconds = poll_seconds / max(math.ceil(poll_seconds / _LONGEST_TICK_SECONDS), _FEWEST_TICKS)
         self._start("poller", poll_and_listen, self.wake_poller, delay)
         if self.importer is not None:
             self._start("importer", self.importer.run_once, self.wake_importer, delay)
