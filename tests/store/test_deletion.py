@@ -225,3 +225,17 @@ async def test_a_refresh_token_is_removed_with_the_last_source_that_uses_it(lite
     for name, left in ("one", 1), ("two", 0):
         await delete(lite, name=name)
         assert len((await lite.database.read(select(tables.logins))).all()) == left
+
+
+async def test_a_backlog_leaves_out_the_changes_of_a_deleted_source_of_the_same_name(lite):
+    await lite.start(sources=BOTH)
+    await lite.subscribe()
+    await lite.invalidate(*"abcdefg", source="doomed")
+    await lite.news(after=60)
+    await lite.act("pause")
+    await lite.start(sources=KEPT)
+    await delete(lite)
+    await lite.start(sources=BOTH)
+    await lite.invalidate("new", source="doomed")
+    metrics = (await lite.api.get("/metrics")).text
+    assert 'refetch_subscription_backlog_changes{subscription="_others"} 2.0' in metrics  # a resync and a change

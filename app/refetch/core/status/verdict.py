@@ -152,7 +152,9 @@ def measure(
         if (source := sources.get(name)) is None:
             continue
         position = positions.get(name) or Position()
-        owed = max(source.head - position.seq, 1 if position.resync else 0)
+        # One resync stands for all the changes from before the source was last started anew.
+        needs_resync = position.resync is not None or position.seq < source.started_seq
+        owed = max(source.head - max(position.seq, source.started_seq), int(needs_resync))
         if not (source.configured or owed):  # Changes from a removed source are still delivered.
             continue
         as_of = position.freshness(source)
