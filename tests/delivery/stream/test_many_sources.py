@@ -4,10 +4,8 @@ import base64
 import zlib
 
 import pytest
-from sqlalchemy import delete
 
 from refetch.core.subscription import bookmark
-from refetch.store.db import tables
 from refetch.store.source import sources
 from tests.delivery.stream.test_streams import first_reason, stream
 from tests.support.rig import NEKTIR, NO_BASELINE
@@ -143,14 +141,15 @@ async def test_a_damaged_compressed_position_gets_a_resync(lite, connect):
         assert await first_reason(connect, lite, damaged) == "unknown_position", damaged[:80]
 
 
-async def remove_source(rig, name):
-    async with rig.database.write() as connection:
-        for table in reversed(tables.metadata.sorted_tables):
-            if "source" in table.c:
-                await connection.execute(delete(table).where(table.c.source == name))
-        await connection.execute(delete(tables.sources).where(tables.sources.c.name == name))
-    cache = rig.relay.source_cache
-    cache.sources = {other: source for other, source in cache.sources.items() if other != name}
+async def test_a_short_id_that_expands_to_many_copies_of_a_mark_costs_no_more_than_one(lite, connect, monkeypatch):
+    await start(lite, 1)
+    await stream(lite)
+    last = await (await connect(lite)).close()
+    parse, parsed = bookmark._parse_mark, []
+    monkeypatch.setattr(bookmark, "_parse_mark", lambda text: parsed.append(text) or parse(text))
+    packed = "z." + base64.urlsafe_b64encode(zlib.compress((last + ";a,b,0" * 170_000).encode())).decode()
+    assert await first_reason(connect, lite, packed) is None
+    assert parsed.count("a,b,0") == 1
 
 
 @pytest.mark.parametrize("count", [2, MANY])
@@ -162,14 +161,14 @@ async def test_a_source_that_is_gone_is_passed_over_and_one_that_is_made_again_g
     await start(lite, count - 1)
     connected = await connect(lite)
     before = connected.last
-    await remove_source(lite, gone)
+    await lite.call("DELETE", f"/v1/sources/{gone}", expect=204)
     await lite.invalidate("1", source="s0")
     assert await connected.news() == await (await connect(lite, last=before)).news() == ["1"]
     assert gone not in lite.relay.streams.connected_readers()["sub"].positions
 
     lite.clock.advance(1)
     await start(lite, count)
-    await lite.invalidate("new", "newer", source=gone)  # The old position's number is in use again.
+    await lite.invalidate("new", "newer", source=gone)
     reader = await connect(lite, last=before)
-    assert [await reader.news(), await reader.news()] == [["1"], ["unknown_position"]]
+    assert [await reader.news(), await reader.news()] == [["1"], ["source_started"]]
     assert await (await connect(lite, last=connected.last)).news() == ["subscription_changed"]

@@ -86,7 +86,8 @@ def read(subscription: Subscription, text: str, sources: Mapping[str, Source]) -
     sources = followed(subscription, sources)
     try:
         stamp, widenings, *parts = _decompressed(text).split(";")
-        marks = {mark.source: mark for mark in map(_parse_mark, parts)}
+        # A short id can expand to very many copies of one mark, so each is parsed only once.
+        marks = {mark.source: mark for mark in map(_parse_mark, dict.fromkeys(parts))}
     except (ValueError, zlib.error):
         stamp = None
     if stamp != _stamp(subscription.id, subscription.created_at):
