@@ -255,6 +255,17 @@ async def test_callers_that_miss_together_share_one_request_though_the_first_lea
     assert ((await bob.read()).body, len(site.upstream.requests)) == (b"Bearer bob", 2)
 
 
+async def test_misses_wait_their_turn_when_memory_is_short(site):
+    await site.start(max_megabytes=1)
+    released = site.upstream.hold()
+    callers = [await site.begin("GET", f"{ONE}?page={page}") for page in range(6)]
+    await site.upstream.has_received(4)
+    await site.get("/_refetch/healthz")  # By its end, the proxy has read every request.
+    assert len(site.upstream.requests) == 4
+    released.set()
+    assert [(await caller.read()).status for caller in callers] == [200] * 6
+
+
 async def test_a_failure_is_shared_but_each_caller_fetches_a_large_reply(site):
     await site.start(max_megabytes=1)
     large = b"x" * 300_000

@@ -35,9 +35,9 @@ class ClockJumps:
         return self._count
 
     def note_stored(self, times: Iterable[float | None]) -> None:
-        """A stored `fresh_as_of` that is in the future shows a jump back which this process did not see."""
+        """Takes each source's `fresh_as_of` at start-up. One that is in the future shows an earlier jump back."""
         now, latest = self._clock(), max(filter(None, times), default=0.0)
-        if latest > now + SMALLEST_JUMP_SECONDS and not self.is_ambiguous(latest):
+        if latest > now + SMALLEST_JUMP_SECONDS:
             self._add_ambiguous(now, latest)
 
     def is_ambiguous(self, time: float | None) -> bool:

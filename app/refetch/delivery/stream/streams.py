@@ -1,7 +1,6 @@
 """Admitting readers to streams, and disconnecting them when a stream is edited. Nothing here writes to the database."""
 
 import asyncio
-from collections.abc import Mapping
 from typing import NamedTuple
 
 from refetch.clock import Clock
@@ -45,7 +44,7 @@ class Streams:
         self._waiting: dict[str, asyncio.Task[Ticket]] = {}
         self._closing = False
         self._jumps = ClockJumps(clock)
-        self._check_clock(source_cache.sources)
+        self._has_seen_sources = False
         self._naming = {name: _naming(source) for name, source in source_cache.sources.items()}
         self.edited = asyncio.Event()
         database.on("subscriptions", self.edited.set)
@@ -110,12 +109,14 @@ class Streams:
         for id in list(self._broadcasters):
             self._apply_edit(id, None)
 
-    def _check_clock(self, sources: Mapping[str, Source]) -> None:
+    def _check_clock(self) -> None:
         self._jumps.count()
-        self._jumps.note_stored(source.fresh.as_of for source in sources.values())
+        if not self._has_seen_sources:
+            self._has_seen_sources = True
+            self._jumps.note_stored(source.fresh.as_of for source in self._source_cache.sources.values())
 
     def _wake(self) -> None:
-        self._check_clock(self._source_cache.changed)
+        self._check_clock()
         for name, source in self._source_cache.changed.items():
             if self._naming.setdefault(name, naming := _naming(source)) != naming:
                 self._naming[name] = naming
