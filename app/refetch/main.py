@@ -86,7 +86,8 @@ async def serve(
             relay.read_files = lambda: with_port(*read_files())
             _reload_on_hangup(relay)
         server = Server(web_app(relay), relay.pools.incoming, _request_kind)
-        process.tune_garbage_collection()
+        # A few hundred requests in flight make fewer objects than this, so they don't start a collection in each round.
+        process.tune_garbage_collection(new_objects=50_000)
         _shorten_thread_switch_interval()
         relay.start()
         serving = asyncio.create_task(server.serve([listener]))

@@ -47,8 +47,8 @@ def stop_on_signal(extra_seconds: Callable[[], float] = lambda: 0) -> asyncio.Ev
     return stop
 
 
-def tune_garbage_collection() -> None:
+def tune_garbage_collection(new_objects: int = 20_000) -> None:
     """Makes collections rarer and shorter. A full one walks every imported module, and stalls callbacks for 70 ms."""
     gc.collect()
     gc.freeze()
-    gc.set_threshold(50_000, 10, 10)
+    gc.set_threshold(new_objects, 10, 10)
