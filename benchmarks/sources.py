@@ -42,11 +42,11 @@ async def quiet(bench):
         with ExitStack() as stack:
             (requests := rig.folder / "requests.txt").write_text("\n".join(upstream.last_urls))
             processes = {"sources_cpu": rig.relay.process.pid}
-            for library in "httpx", "aiohttp":
-                command = [sys.executable, "-m", "benchmarks.peers.polling", library, requests, str(POLL_SECONDS)]
+            for spacing in "even", "grouped":
+                command = [sys.executable, "-m", "benchmarks.peers.polling", spacing, requests, str(POLL_SECONDS)]
                 process = stack.enter_context(subprocess.Popen(command))
                 stack.callback(process.kill)
-                processes[f"sources_{library}"] = process.pid
+                processes[f"sources_{spacing}"] = process.pid
             await eventually(upstream.is_in_full_swing)
             figures = await _measure(upstream, processes, bench.postgres if bench.database == "postgres" else None)
 
@@ -78,8 +78,8 @@ async def _measure(upstream, processes, postgres):
     figures = {name: (cpu_seconds(pid) - before[name]) / (ended - started) * 100 for name, pid in processes.items()}
 
     heard = upstream.requests - heard
-    for library in "httpx", "aiohttp":
-        check(abs(heard[library] / heard["Refetch"] - 1) < 0.05, f"they did not make as many requests: {heard}")
+    for spacing in "even", "grouped":
+        check(abs(heard[spacing] / heard["Refetch"] - 1) < 0.05, f"they did not make as many requests: {heard}")
     gaps = (later - at for times in upstream.polls for at, later in pairwise([*times, ended]) if later > started)
     late = max(gaps) - POLL_SECONDS
     return figures | {"sources_late": late * 1000}
@@ -126,7 +126,7 @@ class _Upstream:
 
     async def is_in_full_swing(self):
         """A source's second poll shows that its first, which reads and locks its row, is over."""
-        return self.requests["httpx"] and self.requests["aiohttp"] and all(len(times) > 1 for times in self.polls)
+        return self.requests["even"] and self.requests["grouped"] and all(len(times) > 1 for times in self.polls)
 
     async def _answer(self, request):
         number, caller = int(request.path.split("/")[1]), request.headers["User-Agent"]

@@ -1,33 +1,32 @@
-"""The least that polling costs: each URL of a file in turn, evenly spaced, by one client that keeps its connections."""
+"""The least that polling costs: each URL of a file in turn, by one aiohttp client that keeps its connection.
+
+`even` spaces the requests evenly. `grouped` sends them in groups, ten times a second, as the relay does.
+"""
 
 import asyncio
 import itertools
+import math
 import sys
 import time
 from pathlib import Path
 
 import aiohttp
-import httpx
 import uvloop
 
+_TICK_SECONDS = 0.1
 
-async def main(library, urls, poll_seconds):
-    headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": library}
-    client = httpx.AsyncClient(headers=headers, timeout=None, trust_env=False)
-    session = aiohttp.ClientSession(headers=headers)
 
-    async def poll(url):
-        if library == "httpx":
-            (await client.get(url)).raise_for_status().json()
-        else:
-            async with session.get(url, raise_for_status=True) as response:
-                await response.json()
-
-    started = time.monotonic()
-    for number, url in enumerate(itertools.cycle(urls)):  # one at a time, since httpx's pool slows as it grows
-        if (early := started + number * poll_seconds / len(urls) - time.monotonic()) > 0:
+async def main(spacing, urls, poll_seconds):
+    headers = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": spacing}
+    session, started = aiohttp.ClientSession(headers=headers), time.monotonic()
+    for number, url in enumerate(itertools.cycle(urls)):
+        due = number * poll_seconds / len(urls)
+        if spacing == "grouped":
+            due = math.floor(due / _TICK_SECONDS) * _TICK_SECONDS
+        if (early := started + due - time.monotonic()) > 0:
             await asyncio.sleep(early)
-        await poll(url)
+        async with session.get(url, raise_for_status=True) as response:
+            await response.json()
 
 
 if __name__ == "__main__":
