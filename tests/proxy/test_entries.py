@@ -1,6 +1,8 @@
 """What is stored, for whom, and what drops it."""
 
 import asyncio
+import socket
+import struct
 
 from tests.proxy.site import ALICE, BOB, COLLAPSED, HIT, NOT_STORED, ONE, REPLACED, STORED, TWO, response
 
@@ -253,6 +255,18 @@ async def test_callers_that_miss_together_share_one_request_though_the_first_lea
     got = await asyncio.gather(*(other.read() for other in others))
     assert {(one.body, one.cache, "set-cookie" in one.headers) for one in got} == {(b"Bearer alice", COLLAPSED, False)}
     assert ((await bob.read()).body, len(site.upstream.requests)) == (b"Bearer bob", 2)
+
+
+async def test_a_body_of_no_stated_length_that_ends_in_a_reset_is_not_stored(site):
+    async def reset_midway(request):
+        request.writer.write(b"HTTP/1.1 200 OK\r\nConnection: close\r\n\r\nthe first half")
+        await site.get("/_refetch/healthz")  # By its end, the proxy has read that much.
+        request.writer.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        request.writer.transport.abort()
+
+    await site.start()
+    site.upstream.answer = reset_midway
+    assert (await site.get(ONE)).status == 502
 
 
 async def test_misses_wait_their_turn_when_memory_is_short(site):

@@ -3,6 +3,7 @@
 import asyncio
 import re
 import ssl
+import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from yarl import URL
 
 from refetch.net.egress.connector import KEEP_ALIVE_SECONDS
 from refetch.net.egress.failures import MAX_HEADER_BYTES, MAX_HEADERS, cannot_connect
+from refetch.net.slots import Slots
 from refetch.proxy.errors import ProxyError
 from refetch.proxy.headers import Header, end_to_end
+from refetch.upstream.connector import Connector
 
 CONNECT_SECONDS = 10.0
 BUFFER_SECONDS = 5.0  # A body that takes longer may never end, so its caller gets it as it comes.
@@ -93,7 +96,7 @@ class Upstream:
         self._own_location = re.compile(re.escape(origin.encode()) + rb"(?=/(?![/\\\s]))", re.IGNORECASE)
         self._session = aiohttp.ClientSession(
             # The proxy limits its requests, and each takes one connection at a time.
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=KEEP_ALIVE_SECONDS, ssl=tls),
+            connector=Connector(tls, Slots(sys.maxsize), forward_proxy is not None, KEEP_ALIVE_SECONDS),
             proxy=forward_proxy,
             skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
             auto_decompress=False,

@@ -1,4 +1,4 @@
-"""One source's pool of connections. It makes sure that a kept connection is still fit for a request."""
+"""A pool of connections to one upstream. It makes sure that a kept connection is still fit for a request."""
 
 import selectors
 import socket
@@ -15,7 +15,6 @@ from refetch.net.egress.connection import Connection
 from refetch.net.slots import Slots
 from refetch.upstream.tls import proxy_tls_context
 
-_KEEP_ALIVE_SECONDS = 8.0  # longer than the usual time between polls
 _Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Neither of these uses up a file descriptor.
 
 
@@ -49,21 +48,23 @@ class _Connection(Connection):
 class Connector(aiohttp.TCPConnector):
     """Its idle connections count against `slots`, which closes the oldest when descriptors run short."""
 
-    def __init__(self, tls: ssl.SSLContext, slots: Slots, proxied: bool, keep_alive: bool) -> None:
+    def __init__(self, tls: ssl.SSLContext, slots: Slots, proxied: bool, keep_alive_seconds: float) -> None:
+        """With `keep_alive_seconds` of 0, each connection serves one request."""
+
         def open_socket(address: AddrInfoType) -> socket.socket:
             slots.close_excess_idle()
             return socket.socket(*address[:3])
 
         super().__init__(
-            limit=0,  # `slots` limits the requests
-            keepalive_timeout=_KEEP_ALIVE_SECONDS,
+            limit=0,  # The caller limits its requests.
+            keepalive_timeout=keep_alive_seconds,
             resolver=aiohttp.ThreadedResolver(),  # the system's, which also knows the names of a VPN or of mDNS
             use_dns_cache=False,
             socket_factory=open_socket,
         )
         # aiohttp has no public way to choose the class of its connections.
         self._factory = partial(cast(Callable[..., ResponseHandler], _Connection), slots.idle)
-        self._tls, self._proxied, self._keep_alive = tls, proxied, keep_alive
+        self._tls, self._proxied, self._keep_alive = tls, proxied, keep_alive_seconds > 0
 
     async def connect(
         self, req: aiohttp.ClientRequest, traces: list[Any], timeout: aiohttp.ClientTimeout

@@ -21,12 +21,13 @@ from refetch.net.egress.urls import destination
 from refetch.net.slots import Slots
 from refetch.upstream.connector import Connector
 
+_KEEP_ALIVE_SECONDS = 8.0  # longer than the usual time between polls
 _FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError)
 
 
 class Transport(httpx.AsyncBaseTransport):
     def __init__(self, tls: ssl.SSLContext, proxy: str | None, slots: Slots, keep_alive: bool) -> None:
-        self._tls, self._slots, self._keep_alive = tls, slots, keep_alive
+        self._tls, self._slots, self._keep_alive_seconds = tls, slots, _KEEP_ALIVE_SECONDS if keep_alive else 0
         self._proxy = destination(proxy) if proxy else None
         self._proxy_login = {"Proxy-Authorization": self._proxy.login} if self._proxy and self._proxy.login else {}
         self._session: aiohttp.ClientSession | None = None  # opened by the first request, since it needs an event loop
@@ -54,7 +55,7 @@ class Transport(httpx.AsyncBaseTransport):
 
     def _open(self) -> aiohttp.ClientSession:
         return aiohttp.ClientSession(
-            connector=Connector(self._tls, self._slots, self._proxy is not None, self._keep_alive),
+            connector=Connector(self._tls, self._slots, self._proxy is not None, self._keep_alive_seconds),
             proxy=self._proxy and self._proxy.url,
             middlewares=[_send_once],
             auto_decompress=False,
