@@ -68,6 +68,16 @@ async def test_polls_that_begin_within_one_tick_fall_due_together_and_keep_their
     assert due == pytest.approx([5] * 4)
 
 
+async def test_an_interval_that_the_budget_has_stretched_is_not_cut_short(lite):
+    await lite.start(NEKTIR | NO_BASELINE | {"poll_seconds": 1, "max_requests_per_minute": 35})
+    poller = lite.relay.owned_sources.workers["main"].poller
+    delays = []
+    for poller.tick_seconds in 0.0, 0.125:
+        lite.clock.advance(10.03125)
+        delays.append(await poller.run_once())
+    assert delays[0] == pytest.approx(delays[1]) and delays[0] > 1
+
+
 async def test_the_first_polls_after_a_restart_are_quiet_too(rig):
     rig.listing.put("shown on every poll of the overlap")
     await rig.start(sources=many(2))

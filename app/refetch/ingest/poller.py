@@ -157,8 +157,6 @@ class Poller:
     async def _poll(self, source: Source) -> None:
         """Reads the feed to its end, fetching the next pages while the last are stored."""
         started_at, last_before = self._clock.steady(), self._last_record
-        if self.tick_seconds:
-            started_at -= started_at % self.tick_seconds
         poll_requests = source.reading.poll_requests
         try:
             async with aclosing(read_ahead(self._feed.changes(source.reading.state), self._pages_ahead)) as batches:
@@ -220,7 +218,11 @@ class Poller:
         if end is None or isinstance(end, ThrottledError):
             telemetry.POLLS.labels(name, "ok" if end is None else "throttled").inc()
             self._failures = 0
-            due_at = started_at + self._quota.poll_interval(now) if end is None else now
+            interval = self._quota.poll_interval(now)
+            # A longer interval is the budget's, and must not be cut short.
+            if self.tick_seconds and interval == self._config.poll_seconds:
+                started_at -= started_at % self.tick_seconds
+            due_at = started_at + interval if end is None else now
             self._due_at = max(due_at, self._throttled_until, self._feed.earliest_next_poll())
             return None
         telemetry.POLLS.labels(name, "failed").inc()

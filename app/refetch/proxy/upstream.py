@@ -96,7 +96,9 @@ class Upstream:
         self._own_location = re.compile(re.escape(origin.encode()) + rb"(?=/(?![/\\\s]))", re.IGNORECASE)
         self._session = aiohttp.ClientSession(
             # The proxy limits its requests, and each takes one connection at a time.
-            connector=Connector(tls, Slots(sys.maxsize), forward_proxy is not None, KEEP_ALIVE_SECONDS),
+            connector=Connector(
+                tls, Slots(sys.maxsize), forward_proxy is not None, KEEP_ALIVE_SECONDS, caches_names=True
+            ),
             proxy=forward_proxy,
             skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
             auto_decompress=False,

@@ -11,11 +11,9 @@ import aiohttp
 from aiohappyeyeballs import AddrInfoType
 from aiohttp.client_proto import ResponseHandler
 
-from refetch.net.egress.connection import Connection
+from refetch.net.egress.connection import Connection, Selector
 from refetch.net.slots import Slots
 from refetch.upstream.tls import proxy_tls_context
-
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Neither of these uses up a file descriptor.
 
 
 class _Connection(Connection):
@@ -36,7 +34,7 @@ class _Connection(Connection):
     def has_unread_input(self) -> bool:
         """Whether the server has hung up or spoken unasked, even if the event loop has yet to notice."""
         assert self.transport is not None
-        with _Selector() as selector:
+        with Selector() as selector:
             selector.register(self.transport.get_extra_info("socket").fileno(), selectors.EVENT_READ)
             return self.should_close or bool(selector.select(0))
 
@@ -48,8 +46,13 @@ class _Connection(Connection):
 class Connector(aiohttp.TCPConnector):
     """Its idle connections count against `slots`, which closes the oldest when descriptors run short."""
 
-    def __init__(self, tls: ssl.SSLContext, slots: Slots, proxied: bool, keep_alive_seconds: float) -> None:
-        """With `keep_alive_seconds` of 0, each connection serves one request."""
+    def __init__(
+        self, tls: ssl.SSLContext, slots: Slots, proxied: bool, keep_alive_seconds: float, *, caches_names: bool = False
+    ) -> None:
+        """With `keep_alive_seconds` of 0, each connection serves one request.
+
+        `caches_names` keeps the upstream's addresses for 10 s, for a caller that opens many connections at once.
+        """
 
         def open_socket(address: AddrInfoType) -> socket.socket:
             slots.close_excess_idle()
@@ -59,7 +62,7 @@ class Connector(aiohttp.TCPConnector):
             limit=0,  # The caller limits its requests.
             keepalive_timeout=keep_alive_seconds,
             resolver=aiohttp.ThreadedResolver(),  # the system's, which also knows the names of a VPN or of mDNS
-            use_dns_cache=False,
+            use_dns_cache=caches_names,
             socket_factory=open_socket,
         )
         # aiohttp has no public way to choose the class of its connections.

@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import asynccontextmanager, suppress
+from unittest.mock import AsyncMock
 
 import pytest
 from aiohttp import web
@@ -373,3 +374,29 @@ async def test_an_edit_sends_the_stored_messages_by_the_new_settings(lite):
         subscriber.answer("c", "a")
         subscriber.answer("b", response=500)
     assert (subscriber.heard, moved.take_ids()) == (["a", "b", "c"], [*"bdefgh"])
+
+
+async def test_a_request_that_is_cancelled_is_sent_again(lite):
+    subscriber = await held(lite, "ab", target="surrogate-keys")
+    async with subscriber.delivering():
+        await subscriber.expect("a", "b")
+        for request in lite.relay.dispatcher.workers["sub"].requests:
+            request.cancel()
+        await subscriber.expect("a", "b", "a'", "b'")
+        subscriber.answer("a'", "b'")
+    assert (await lite.subscription())["pending"] == 0
+
+
+async def test_a_commit_that_fails_does_not_lose_a_retry_after(lite, monkeypatch):
+    subscriber = await held(lite, "ab", target="surrogate-keys")
+    delivery = asyncio.create_task(lite.deliver())
+    await subscriber.expect("a", "b")
+    with monkeypatch.context() as patch:
+        patch.setattr(lite.database, "commit_directly", AsyncMock(side_effect=ConnectionError))
+        subscriber.answer("a", response=web.Response(status=429, headers={"Retry-After": "30"}))
+        subscriber.answer("b", response=500)
+        with pytest.raises(ConnectionError):
+            await delivery
+    lite.subscriber.hook = None
+    assert await lite.news(after=29) == []
+    assert (await stored(lite)).failures == 1

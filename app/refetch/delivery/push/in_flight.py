@@ -99,9 +99,13 @@ class InFlight:
             self.news.set()
 
     def _end(self, slot: Slot, task: asyncio.Task[None]) -> None:
-        """Cleans up after a task that was cancelled before it began."""
-        slot.release()
-        self.tasks.discard(task)
+        """Cleans up after a task that was cancelled, which may have been before it began."""
+        if task.cancelled():
+            slot.release()
+            self.tasks.discard(task)
+            self.has_failure = True
+            self.ready.clear()
+            self.news.set()
 
     def _note(self, message: Message, answer: Attempt | None) -> None:
         self._answers[message.key] = answer

@@ -194,8 +194,9 @@ class DeliveryWorker:
             return False
         if found[0].subscription.spec != self.stored.subscription.spec:
             self._in_flight.rate_limited_until, self._in_flight.expected_seconds = 0.0, UNTRIED_SECONDS
-        self.stored = found[0]
+        old, new, self.stored = self.stored.progress, found[0].progress, found[0]
         # An acknowledgement still counts after an edit that kept the message. A failure doesn't, since the edit may
-        # have fixed its cause.
-        self.stored.progress.settle([answer for answer in self._unsaved if answer.error is None])
+        # have fixed its cause. Nor does one that is counted already, by a commit whose outcome was lost.
+        keeps_failures = new.fence == old.fence and new.failures != old.failures
+        new.settle([answer for answer in self._unsaved if keeps_failures or answer.error is None])
         return True

@@ -11,7 +11,7 @@ from refetch.net.idle import IdleConnections
 # aborted this long after its last request.
 _LINGER_SECONDS = 10.0
 _SENDING_CHECK_SECONDS = 0.01
-_Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Neither of these uses up a file descriptor.
+Selector = getattr(selectors, "PollSelector", selectors.SelectSelector)  # Neither of these uses up a file descriptor.
 
 
 class Connection(ResponseHandler):
@@ -93,6 +93,6 @@ class Connection(ResponseHandler):
             return False
         # A TLS transport's buffer size leaves out bytes that are already encrypted. Those wait only while the socket is
         # not writable, so test for that.
-        with _Selector() as selector:
+        with Selector() as selector:
             selector.register(socket.fileno(), selectors.EVENT_WRITE)
             return not selector.select(0)
