@@ -20,6 +20,7 @@ from benchmarks.throughput import SUBSCRIBERS, rate
 
 IN_FLIGHT, ANSWER_SECONDS = 8, 0.05
 BATCHED_EVENTS, UNBATCHED_EVENTS, UNEVEN_EVENTS, SWEEP_EVENTS, _SWEEPS = 30_000, 600, 400, 8, 9
+_FEWEST_SYNCS = 50  # more than PostgreSQL makes in the background, at 5 a second, when commits are asynchronous
 
 
 def _even(_subscriber):
@@ -35,7 +36,10 @@ async def _backlog(bench, name, sender, events, delay):
     sender.sink.delay, before = delay, bench.slow_syncs.count()
     await rate(bench, name, sender, events)
     syncs, most = bench.slow_syncs.count() - before, sender.sink.most_in_flight
-    check(syncs, "the sender's database made no slow sync")
+    check(
+        syncs >= bench.scaled(_FEWEST_SYNCS),
+        f"the sender's database made only {syncs} slow syncs, so its commits don't wait",
+    )
     check(most <= IN_FLIGHT, f"a subscriber had {most} messages in flight")
     bench.record(**{f"{name}_syncs": syncs})
 

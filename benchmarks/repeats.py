@@ -48,7 +48,10 @@ async def _caught_up(bench, name, sender, changes):
 
 
 def _senders(bench):
-    peers = [(peer.__name__, partial(peer, merge="window")) for peer in (senders.pgqueuer, senders.celery)]
+    peers = [
+        ("pgqueuer", partial(senders.pgqueuer, in_flight=64, merge="window")),
+        ("celery", partial(senders.celery, merge="window")),
+    ]
     return ([("relay", senders.relay)] if bench.database else peers) * len(bench.runs)
 
 

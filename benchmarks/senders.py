@@ -108,7 +108,7 @@ def bare(_, subscribers, max_batch, in_flight):
 
 
 @asynccontextmanager
-async def pgqueuer(bench, subscribers, max_batch, in_flight=2, merge="page"):
+async def pgqueuer(bench, subscribers, max_batch, in_flight, merge="page"):
     url = bench.postgres.create_database()
     # Jobs stay durable. Only its log and its statistics are unlogged.
     environment = {"MERGE": merge, "QUEUE_URL": url, "PGQUEUER_DURABILITY": "balanced", "IN_FLIGHT": str(in_flight)}

@@ -119,14 +119,14 @@ async def test_sending_stays_within_reach_of_the_oldest_unanswered_message(lite)
     async def hold_the_first(call, request):
         return await holding(call, request) if call.ids == ["r0"] else 204
 
-    async def has_sent_sixteen():
-        return len(lite.subscriber.calls) >= 16
+    async def has_filled_the_window():
+        return len(lite.subscriber.calls) >= 24
 
     lite.subscriber.hook = hold_the_first
     async with subscriber.delivering():
-        await eventually(has_sent_sixteen, every=0.01)
+        await eventually(has_filled_the_window, every=0.01)
         await subscriber.expect("r0")
-        assert len(lite.subscriber.calls) == 16
+        assert len(lite.subscriber.calls) == 24
         subscriber.answer("r0")
     assert len(lite.subscriber.calls) == 40
 

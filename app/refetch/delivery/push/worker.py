@@ -18,8 +18,8 @@ from refetch.store.subscription.subscriptions import StoredSubscription
 
 NOW = 0.0  # As a due time, this means that a stored message may be sent at once, or is waiting for its answer.
 # These are multiples of `max_in_flight`.
-_UNACCEPTED = 2  # More messages are stored than may be in flight, so that the next needn't wait for a commit.
-_WINDOW = 8  # The window also holds those that were accepted after its oldest, which bounds what a slow answer costs.
+_UNACCEPTED = 4  # More messages are stored than may be in flight, so that the next needn't wait for a commit.
+_WINDOW = 12  # The window also holds those that were accepted after its oldest, which bounds what a slow answer costs.
 
 
 class DeliveryWorker:
