@@ -355,11 +355,13 @@ async def test_a_failed_commit_loses_no_answer_and_sends_nothing_twice(lite, mon
     with monkeypatch.context() as patch:
         patch.setattr(lite.database, "commit_directly", fail)
         subscriber.answer("b", "c")
+        await subscriber.expect("a", "d", "e")
+        subscriber.answer("d", "e")  # With no stored message left to send, the answers are committed.
         with pytest.raises(OSError, match="full"):
             await delivery
-    await subscriber.expect("a", "d", "e")
+    await subscriber.expect("a", "f", "g")
     lite.subscriber.hook = None
-    subscriber.answer("a", "d", "e")
+    subscriber.answer("a", "f", "g")
     await lite.deliver()
     assert (sorted(lite.subscriber.take_ids()), (await stored(lite)).delivered) == ([*"abcdefgh"], 8)
     assert lite.relay.pools.callbacks.used == 0
