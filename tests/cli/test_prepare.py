@@ -4,6 +4,8 @@ import stat
 from contextlib import closing
 from importlib.metadata import version
 
+import pytest
+
 from refetch.config.file import load_config
 from tests.support.servers import free_port
 
@@ -15,6 +17,7 @@ async def test_help_and_version_load_none_of_the_server(terminal):
     assert not re.search(r"\b(fastapi|sqlalchemy|aiohttp|pydantic)\b", result.err)
 
 
+@pytest.mark.slow
 async def test_what_init_writes_is_served_and_can_be_backed_up(terminal):
     assert "refetch add" in (await terminal.run("init")).out
     assert stat.S_IMODE((terminal.folder / ".env").stat().st_mode) == 0o600
@@ -42,6 +45,7 @@ async def test_init_overwrites_nothing(terminal):
     assert [(terminal.folder / name).read_text() for name in ("refetch.toml", ".env")] == ["# mine", "OTHER=1"]
 
 
+@pytest.mark.slow
 async def test_the_examples_pass_check_once_uncommented(terminal):
     await terminal.run("init")
     text = (terminal.folder / "refetch.toml").read_text()

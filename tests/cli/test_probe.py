@@ -65,6 +65,7 @@ async def test_pasting_the_suggestions_connects_an_unfamiliar_api(terminal, serv
     assert [change["id"] for change in second["changes"]] == [f"u{n}" for n in range(6)]
 
 
+@pytest.mark.slow
 async def test_suggestions_for_a_token_feed_fit_the_table_that_the_file_has(terminal, serve):
     def answer(request):
         token = request.query_params.get("since")
@@ -80,6 +81,7 @@ async def test_suggestions_for_a_token_feed_fit_the_table_that_the_file_has(term
     assert second["changes"][0]["id"] == "a"
 
 
+@pytest.mark.slow
 async def test_a_feed_that_starts_at_the_present_is_waited_for(terminal, serve):
     nektir = Nektir()
     terminal.configure(source("nektir-updates", await serve(nektir.app), "poll_seconds = 0.01"))

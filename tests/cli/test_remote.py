@@ -16,6 +16,8 @@ from tests.support.rig import API_KEY, LISTING, NEKTIR, READ_KEY
 from tests.support.servers import free_port
 from tests.support.subscriber import SECRET
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 async def start(lite, serve, terminal):

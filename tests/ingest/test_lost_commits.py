@@ -98,6 +98,7 @@ async def test_records_are_not_known_again_by_what_was_lost(lite):
 
 
 @pytest.mark.parametrize("source", [NEKTIR, LISTING | _ROWS_IN_PAGES], ids=["export", "listing"])
+@pytest.mark.slow
 async def test_an_import_that_loses_any_one_commit_still_tells_every_difference(lite, monkeypatch, source):
     for number in range(5):
         lite.nektir.put_product(f"p{number}", name="first")

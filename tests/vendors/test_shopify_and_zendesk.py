@@ -108,6 +108,7 @@ async def test_a_users_own_zendesk_scope_goes_with_every_request(lite, choice):
         assert await lite.news(after=120) == [str(last)]
 
 
+@pytest.mark.slow
 async def test_shopify_customers_are_announced_once_though_each_poll_gets_their_whole_day(lite):
     async def news(polls=3, apart=10):
         return sorted([int(id) for _ in range(polls) for id in await lite.news(after=apart)])

@@ -131,6 +131,7 @@ async def test_a_repeat_that_is_too_large_is_split(lite):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 async def test_every_resource_is_named_at_least_a_repeat_after_its_last_change(lite, seed):
     chance, changed, named = random.Random(seed), {}, {}
 

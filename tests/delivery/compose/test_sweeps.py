@@ -29,6 +29,7 @@ async def test_a_change_reaches_the_subscriber_signed_and_complete(rig):
     assert seconds(call.data["fresh_as_of"]) == rig.clock()
 
 
+@pytest.mark.slow
 async def test_5000_events_on_50_resources_are_one_callback(rig):
     await rig.start()
     await rig.subscribe()
@@ -42,6 +43,7 @@ async def test_5000_events_on_50_resources_are_one_callback(rig):
     assert len(rig.subscriber.calls) == 1
 
 
+@pytest.mark.slow
 async def test_a_subscriber_that_was_down_for_20000_events_catches_up_in_20_callbacks(rig):
     await rig.start()
     await rig.subscribe()

@@ -99,6 +99,7 @@ async def test_it_is_not_parked_behind_rows_that_are_pruned_as_they_are_looked_u
     assert await parking.park(lite.database, [idle], lite.clock()) == ([] if pruned else ["sub"])
 
 
+@pytest.mark.slow
 async def test_the_index_unparks_just_whom_the_filter_passes(rig):
     await rig.start(sources={"main": SOURCE, "other": SOURCE})
     draw, specs = random.Random(1), {}

@@ -109,6 +109,7 @@ async def test_a_listing_goes_on_from_its_page_after_a_restart(rig):
 
 
 @pytest.mark.parametrize(("settings", "interval"), [({}, 20), ({"max_requests_per_minute": 600}, 5)])
+@pytest.mark.slow
 async def test_polls_are_spaced_to_the_budget(lite, settings, interval):
     shelf = await Shelf(lite).put(*names(60)).follow(**settings)
     await shelf.run(199)

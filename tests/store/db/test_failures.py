@@ -103,6 +103,7 @@ async def test_the_reserved_connection_is_free_while_every_other_is_taken(rigs, 
             assert (await connection.execute(text("SHOW application_name"))).scalar() == rig.database.replica
 
 
+@pytest.mark.slow
 async def test_api_writes_ingest_and_acknowledgements_at_once(rig):
     await rig.start(NEKTIR | NO_BASELINE | {"page_size": 5})
     await rig.subscribe(max_batch=2)
