@@ -2,10 +2,13 @@
 
 import json
 from random import Random
+from unittest.mock import AsyncMock
 
 import httpx
 import pytest
 
+from refetch.ingest.baseline.importer import Importer
+from refetch.store.changes import outbox
 from tests.campaign.checker import Checker
 from tests.support.catalog import AUTOMATIC, Catalog, is_listing, names
 from tests.support.page_cache import PageCache
@@ -127,6 +130,24 @@ async def test_a_record_that_a_listing_lacks_is_announced_at_once_and_marked_wit
     for expected in *listings, []:
         await rig.import_baseline(force=True)
         assert await catalog.run(301) == expected
+
+
+async def test_a_record_that_came_after_the_last_baseline_is_marked_though_an_import_is_interrupted(rig, monkeypatch):
+    catalog = Catalog(rig)
+    catalog.put(*names(8), age=2000, step=1)
+    await catalog.follow(baseline={"every_seconds": 86400}, poll_seconds=200, page_size=3)
+    catalog.put("a")
+    assert await catalog.run(301) == ["a"]
+    catalog.remove("a")
+    with monkeypatch.context() as patch:
+        patch.setattr(Importer, "_activate", AsyncMock(side_effect=ConnectionError))
+        assert (await rig.import_baseline(force=True))["last_error"]
+    told = await catalog.run(301)
+    for _ in range(3):
+        await rig.import_baseline(force=True)
+        told += await catalog.run(301)
+    assert (told[0], len(told)) == ("a", 2)
+    assert (await outbox.scan(rig.database, "main", 0, 100))[-1].row.deleted
 
 
 async def test_three_listings_within_the_overlap_or_with_a_sighting_between_prove_nothing(lite):

@@ -72,6 +72,7 @@ class Deletions:
             shows_all_before=made_at - feed.overlap_seconds(),
         )
         self._proven = set[tuple[str, str]]()
+        self._for_old = list[Chunk]()  # the old baseline's absences with this one's new ones, until they are stored
 
     @classmethod
     async def of(
@@ -113,10 +114,12 @@ class Deletions:
             for change in differences
             if change.deleted and self._feed.as_announced(change.type, change.id, change.key, True)
         }
+        earlier = {(type, id): _Absence(*stored) for type, id, *stored in await self._old.entries(bucket)}
+        if absences:
+            self._for_old.append((_ABSENCES, bucket, pack(earlier | absences)))
         proven = []
-        for type, id, *stored in await self._old.entries(bucket):
-            key, listings, first_at, first_ended_at = _Absence(*stored)
-            if (resource := (type, id)) in listed or resource in marked or resource in absences:
+        for resource, (key, listings, first_at, first_ended_at) in earlier.items():
+            if resource in listed or resource in marked or resource in absences:
                 continue
             if self._seems_log and listings >= _MOST_LISTINGS_OF_A_LOG:
                 continue
@@ -124,9 +127,18 @@ class Deletions:
             # An edit may have hidden the record from the first listing, and the feed may have yet to show that edit.
             awaits_feed = self._evidence.edits_hide and self._fresh_as_of < first_ended_at
             if self._evidence.proves(listings + 1, first_at) and not (self._seems_log or awaits_feed):
-                proven.append(Change(type, id, key, deleted=True))
+                proven.append(Change(*resource, key, deleted=True))
                 self._proven.add(resource)
         return proven, [(_ABSENCES, bucket, pack(absences))] if absences else []
+
+    def take_chunks_for_old(self) -> list[Chunk]:
+        """The old baseline must get these as the absences are announced, in case the import is then interrupted.
+
+        A resource that came after the old baseline is known only by its row in the outbox, which the announcement
+        overwrites. So no later listing would find it missing.
+        """
+        chunks, self._for_old = self._for_old, []
+        return chunks
 
     def take_proven(self, difference: Change) -> bool:
         """Whether `review` proved this deletion. The answer is then forgotten, so ask only once for each."""

@@ -13,7 +13,7 @@ from refetch.ingest.baseline.staging import Staging
 from refetch.loops import Pacer
 from refetch.store.changes import ingest, outbox
 from refetch.store.db.database import Database
-from refetch.store.source import relations, sources
+from refetch.store.source import baselines, relations, sources
 from refetch.store.source.baselines import Baseline
 from refetch.store.source.sources import Lease
 
@@ -144,6 +144,8 @@ class Reconciler:
     async def _announce(self, differences: list[Change], deletions: Deletions) -> None:
         """Appends to the outbox. In `differences`, `deleted` means only that the snapshot lacks the resource."""
         async with self._staging.write() as (connection, source):
+            assert self._old is not None
+            await baselines.replace_chunks(connection, self._old.generation, deletions.take_chunks_for_old())
             entries = await outbox.find(self._database, source.name, [one[:2] for one in differences], connection)
             changes = []
             for difference in differences:

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Literal, NamedTuple
 
-from sqlalchemy import Integer, LargeBinary, bindparam, delete, func, insert, select, true, update
+from sqlalchemy import Integer, LargeBinary, bindparam, delete, func, insert, select, true, tuple_, update
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from refetch.core.errors import ConflictError
@@ -99,6 +99,13 @@ async def add_chunks(connection: AsyncConnection, generation: str, new: Sequence
     if new:
         rows = [dict(zip(chunks.c.keys(), (generation, *chunk), strict=True)) for chunk in new]
         await connection.execute(insert(chunks), rows)
+
+
+async def replace_chunks(connection: AsyncConnection, generation: str, new: Sequence[tuple[str, int, bytes]]) -> None:
+    if new:
+        replaced = tuple_(chunks.c.name, chunks.c.number).in_([chunk[:2] for chunk in new])
+        await connection.execute(delete(chunks).where(chunks.c.generation == generation, replaced))
+        await add_chunks(connection, generation, new)
 
 
 @asynccontextmanager
