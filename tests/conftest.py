@@ -100,5 +100,8 @@ SLOW_FILES = {"test_campaign.py", "test_demo.py", "test_drawn_upstreams.py", "te
 
 
 def pytest_itemcollected(item):
-    if item.path.parent.name == "end_to_end" or item.path.name in SLOW_FILES:
+    # Of the tests that run on both databases, the quick suite has the PostgreSQL half only for tests/store.
+    is_on_postgres = hasattr(item, "callspec") and item.callspec.params.get("databases") == "postgres"
+    is_second_run = is_on_postgres and not item.nodeid.startswith("tests/store/")
+    if is_second_run or item.path.parent.name == "end_to_end" or item.path.name in SLOW_FILES:
         item.add_marker(pytest.mark.slow)
