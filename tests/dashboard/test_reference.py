@@ -50,6 +50,7 @@ async def test_every_route_but_the_streams_is_executed_from_its_example(site):
     rig.env["WEBHOOK_SECRET"] = SECRET
     rig.nektir.put_product("42", price=1)
     webhook = {"webhook_secret_env": "WEBHOOK_SECRET", "webhook": {"challenge_param": "challenge"}}
+    await rig.start(sources={"old_catalog": NEKTIR})  # for the example that deletes a source
     await rig.start(sources={"catalog": NEKTIR | webhook})
     baseline = await rig.import_baseline("catalog")
     await rig.subscribe("indexer", target="pull", url=None)
