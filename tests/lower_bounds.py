@@ -79,3 +79,7 @@ async def test_a_polled_change_reaches_a_subscriber_by_its_host_name(refetch, da
             assert b"main" in status
             assert await relay.terminate() == 0
             assert "Traceback" not in relay.log.read_text()
+
+
+def test_the_proxy_can_be_imported(refetch):
+    subprocess.run([refetch.with_name("python"), "-I", "-c", "import refetch.proxy.serve"], check=True)

@@ -1,6 +1,5 @@
 """The routes under /_refetch/, which the proxy answers itself."""
 
-from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
 from starlette.responses import JSONResponse, Response
 
 from refetch.proxy.cache import Cache
@@ -17,7 +16,7 @@ def answer(method: str, path: str, cache: Cache, metrics: Metrics) -> Response:
     if method not in ("GET", "HEAD"):
         return problem(405, "Use GET.", {"Allow": "GET, HEAD"})
     if name == "metrics":
-        return Response(metrics.as_text(), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+        return Response(metrics.as_text(), media_type="text/plain; version=0.0.4")
     # It keeps its promise without the relay, so it is healthy then too. A restart would only empty the cache.
     cause = cache.problem
     return JSONResponse({"status": "degraded" if cause else "ok", "problem": cause})
