@@ -13,7 +13,8 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from refetch.net.egress.connector import KEEP_ALIVE_SECONDS
-from refetch.net.egress.failures import MAX_HEADER_BYTES, MAX_HEADERS, cannot_connect
+from refetch.net.egress.failures import cannot_connect
+from refetch.net.egress.session import plain_session
 from refetch.net.slots import Slots
 from refetch.proxy.errors import ProxyError
 from refetch.proxy.headers import Header, end_to_end
@@ -94,19 +95,14 @@ class Upstream:
         self._origin, self._timeout, self._buffers = URL(origin), timeout, buffers
         # A path that starts with two slashes would be read as a host, so it needs its origin.
         self._own_location = re.compile(re.escape(origin.encode()) + rb"(?=/(?![/\\\s]))", re.IGNORECASE)
-        self._session = aiohttp.ClientSession(
+        self._session = plain_session(
             # The proxy limits its requests, and each takes one connection at a time.
             connector=Connector(
                 tls, Slots(sys.maxsize), forward_proxy is not None, KEEP_ALIVE_SECONDS, caches_names=True
             ),
             proxy=forward_proxy,
             skip_auto_headers=["Accept", "Accept-Encoding", "Content-Type", "User-Agent"],
-            auto_decompress=False,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(connect=min(CONNECT_SECONDS, timeout)),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
+            connect_seconds=min(CONNECT_SECONDS, timeout),
         )
 
     async def close(self) -> None:

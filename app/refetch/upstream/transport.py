@@ -16,7 +16,8 @@ from aiohttp.http import HttpProcessingError
 from multidict import CIMultiDict
 from yarl import URL
 
-from refetch.net.egress.failures import MAX_HEADER_BYTES, MAX_HEADERS, cannot_connect
+from refetch.net.egress.failures import cannot_connect
+from refetch.net.egress.session import plain_session
 from refetch.net.egress.urls import destination
 from refetch.net.slots import Slots
 from refetch.upstream.connector import Connector
@@ -54,16 +55,10 @@ class Transport(httpx.AsyncBaseTransport):
             await session.close()
 
     def _open(self) -> aiohttp.ClientSession:
-        return aiohttp.ClientSession(
+        return plain_session(
             connector=Connector(self._tls, self._slots, self._proxy is not None, self._keep_alive_seconds),
             proxy=self._proxy and self._proxy.url,
             middlewares=[_send_once],
-            auto_decompress=False,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
         )
 
     def _convert(self, request: httpx.Request) -> tuple[URL, CIMultiDict[str], list[str]]:

@@ -18,8 +18,9 @@ from refetch.core.errors import InvalidError
 from refetch.core.security.addresses import Network
 from refetch.core.security.redaction import url_secrets
 from refetch.net.egress.connector import CURRENT, AttemptSockets, Connector, open_socket
-from refetch.net.egress.failures import MAX_HEADER_BYTES, MAX_HEADERS, cannot_connect
+from refetch.net.egress.failures import cannot_connect
 from refetch.net.egress.policy import AddressPolicy, AddressRefusedError
+from refetch.net.egress.session import plain_session
 from refetch.net.egress.urls import destination
 from refetch.net.slots import Slot, Slots
 
@@ -48,17 +49,11 @@ class Egress:
         # These are loaded at start-up. If OpenSSL can't open its certificate files, as when descriptors have run out,
         # it reports no error and trusts no server.
         https, self.tls = _tls_contexts(os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR"))
-        self._session = aiohttp.ClientSession(
+        self._session = plain_session(
             connector=Connector(slots, self.policy, self.is_proxied, self._resolver, https),
             proxy=self._proxy and self._proxy.url,
             headers={"User-Agent": "Refetch"},
             skip_auto_headers=["Accept-Encoding", "Content-Type"],
-            auto_decompress=False,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(),  # none: the caller sets one for each part of an exchange
-            max_line_size=MAX_HEADER_BYTES,
-            max_field_size=MAX_HEADER_BYTES,
-            max_headers=MAX_HEADERS,
         )
 
     @property
