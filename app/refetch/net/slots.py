@@ -89,7 +89,7 @@ class Slots:
 
     def request(self, expected_seconds: float) -> Slot:
         """Unless the slot is `held` at once, the caller must `wait` for it."""
-        lane = self._slow if expected_seconds >= SLOW_SECONDS else self._fast
+        lane = self._lane_for(expected_seconds)
         slot = Slot(self, lane)
         if self._has_room(lane):
             self._grant(slot)
@@ -102,8 +102,7 @@ class Slots:
 
     def request_if_free(self, expected_seconds: float) -> Slot | None:
         """A slot that is held, or None if that would take a wait."""
-        lane = self._slow if expected_seconds >= SLOW_SECONDS else self._fast
-        return self.request(expected_seconds) if self._has_room(lane) else None
+        return self.request(expected_seconds) if self._has_room(self._lane_for(expected_seconds)) else None
 
     def add_to(self, slot: Slot) -> bool:
         """Lets a request open one more socket, if that is possible at once."""
@@ -139,6 +138,9 @@ class Slots:
             raise
         finally:
             self._interruptible.pop(slot, None)
+
+    def _lane_for(self, expected_seconds: float) -> _Lane:
+        return self._slow if expected_seconds >= SLOW_SECONDS else self._fast
 
     def _has_room(self, lane: _Lane) -> bool:
         return self.used < self._grantable and lane.used < lane.limit

@@ -131,9 +131,9 @@ class Composer:
 
         if bool(style.repeat_seconds) != (position.repeat is not None):
             position = move_to(position._replace(repeat=Repeat(position.seq) if style.repeat_seconds else None))
-        due_at = NEVER
+        due_at, delay = NEVER, self.repeat_delays.of(style.repeat_seconds)
         if position.sweep is None:
-            head, delay = source.sweep_head(now), self.repeat_delays.of(style.repeat_seconds)
+            head = source.sweep_head(now)
             is_coalescing = position.swept_at <= now < position.swept_at + spec.coalesce_seconds
             may_sweep = head > position.seq and not is_coalescing
             # New changes go before repeats, but only briefly, so that a busy feed can't starve the repeats.
@@ -163,7 +163,7 @@ class Composer:
             if source.sweep_head(now) > position.seq:  # More changes have come since the sweep began.
                 due_at = now
 
-        return min(due_at, max(now, repeats.due_at(position, self.repeat_delays.of(style.repeat_seconds))))
+        return min(due_at, max(now, repeats.due_at(position, delay)))
 
     async def _is_too_far_behind(self, subscription: Subscription, source: Source, position: Position) -> bool:
         limit = subscription.spec.resync_above
