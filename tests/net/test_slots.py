@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 from hypothesis import given, settings
@@ -80,3 +81,24 @@ async def test_a_request_that_overstays_is_interrupted_only_once_another_waits(m
     assert waiting.held
     with pytest.raises(InterruptedRequestError):
         await hanging
+
+
+@pytest.mark.parametrize("expected_seconds", [QUICK, module.SLOW_SECONDS])
+async def test_only_a_request_that_is_past_its_deadline_times_out_in_either_lane(expected_seconds):
+    slots, answer = Slots(8), asyncio.Event()
+
+    async def ask(deadline):
+        with slots.request(expected_seconds) as slot:
+            slot.deadline = deadline
+            return await slots.interruptibly(slot, answer.wait())
+
+    in_time = asyncio.create_task(ask(time.monotonic() + 60))
+    with pytest.raises(TimeoutError):
+        await ask(time.monotonic())
+    answer.set()
+    assert await in_time
+
+    await asyncio.sleep(0.15)  # The timer stops while nothing runs, and the next request must start it again.
+    answer.clear()
+    with pytest.raises(TimeoutError):
+        await ask(time.monotonic())

@@ -13,6 +13,7 @@ that have run in it for SLOW_SECONDS are interrupted. Their next try is in the s
 import asyncio
 import heapq
 import itertools
+import math
 import time
 from collections.abc import Awaitable
 from dataclasses import dataclass, field
@@ -26,7 +27,7 @@ SLOW_SECONDS = 3.0
 UNTRIED_SECONDS = 1.0  # Assumed for a server that has had no request yet, so that servers known to be quick go first.
 # Quicker requests may overtake a waiting one for this many times its own expected duration, so none waits for ever.
 _OVERTAKING_FACTOR = 10
-_SLOW_CHECK_SECONDS = 0.1
+_CHECK_SECONDS = 0.1
 
 
 class InterruptedRequestError(Exception):
@@ -49,6 +50,9 @@ class Slot:
         self._slots, self.lane = slots, lane
         self.held = 0  # 0 while it waits and once it is released. Above 1 after `Slots.add_to`
         self.wait_ended: asyncio.Event | None = None  # only for one that has had to wait
+        # When `Slots.interruptibly` gives the request up, by `time.monotonic`. One timer checks the deadlines of all
+        # requests, since a timer for each would add about 7% to the cost of a callback.
+        self.deadline = math.inf
 
     def __enter__(self) -> "Slot":
         return self
@@ -74,7 +78,7 @@ class Slots:
         self.idle = IdleConnections()
         self._grantable = limit - limit // 8  # the rest is for `add_to`
         self._fast, self._slow = _Lane(self._grantable), _Lane(max(self._grantable // 2, 1))
-        self._interruptible: dict[Slot, tuple[float, asyncio.Timeout]] = {}  # oldest first, each with when it began
+        self._running: dict[Slot, tuple[float, asyncio.Timeout]] = {}  # oldest first, each with when it began
         self._arrivals = itertools.count()
         self._timer: asyncio.TimerHandle | None = None
 
@@ -96,8 +100,6 @@ class Slots:
             return slot
         slot.wait_ended, lane.waiting[slot] = asyncio.Event(), (now := time.monotonic())
         heapq.heappush(lane.queue, (now + _OVERTAKING_FACTOR * expected_seconds, next(self._arrivals), slot))
-        if self._timer is None:
-            self._interrupt_slow()
         return slot
 
     def request_if_free(self, expected_seconds: float) -> Slot | None:
@@ -125,19 +127,22 @@ class Slots:
         self.idle.trim(self.limit - self.used)
 
     async def interruptibly(self, slot: Slot, request: Awaitable[T]) -> T:
-        """Awaits a request that is safe to give up. Raises InterruptedRequestError if its slot is taken back."""
-        if slot.lane is self._slow:
-            return await request
+        """Awaits a request that is safe to give up.
+
+        Raises TimeoutError if the slot's `deadline` passes, and InterruptedRequestError if the slot is taken back.
+        """
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._interrupt)
         try:
-            async with asyncio.timeout(None) as timeout:
-                self._interruptible[slot] = time.monotonic(), timeout
+            async with asyncio.timeout_at(None) as timeout:
+                self._running[slot] = time.monotonic(), timeout
                 return await request
         except TimeoutError:
-            if timeout.expired():
+            if timeout.expired() and time.monotonic() < slot.deadline:
                 raise InterruptedRequestError from None
             raise
         finally:
-            self._interruptible.pop(slot, None)
+            self._running.pop(slot, None)
 
     def _lane_for(self, expected_seconds: float) -> _Lane:
         return self._slow if expected_seconds >= SLOW_SECONDS else self._fast
@@ -159,12 +164,12 @@ class Slots:
                 self._grant(slot)
                 slot.wait_ended.set()
 
-    def _interrupt_slow(self) -> None:
-        """Interrupts at most one slow request for each that waits in the fast lane, and runs again while any wait."""
-        wanted, began_by = len(self._fast.waiting), time.monotonic() - SLOW_SECONDS
-        for slot, (began_at, timeout) in list(itertools.islice(self._interruptible.items(), wanted)):
-            if began_at <= began_by:
-                del self._interruptible[slot]
-                timeout.reschedule(0)
-        loop = asyncio.get_running_loop()
-        self._timer = loop.call_later(_SLOW_CHECK_SECONDS, self._interrupt_slow) if wanted else None
+    def _interrupt(self) -> None:
+        """Interrupts each request that is past its deadline, and a slow one for each that waits in the fast lane."""
+        now, running = time.monotonic(), self._running
+        overdue = [slot for slot in running if slot.deadline <= now]
+        slow = (slot for slot, (at, _) in running.items() if slot.lane is self._fast and now - at >= SLOW_SECONDS)
+        for slot in {*overdue, *itertools.islice(slow, len(self._fast.waiting))}:
+            _, timeout = running.pop(slot)
+            timeout.reschedule(0)
+        self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._interrupt) if running else None

@@ -1,6 +1,8 @@
 """One HTTP request to a subscriber, and what its answer means."""
 
 import asyncio
+import math
+import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
@@ -64,17 +66,18 @@ async def exchange(
     now: float,
     read_outcome: ReadOutcome = outcome_by_status,
 ) -> Answer:
+    """Must run inside `Egress.in_slot`, which ends it with TimeoutError if no answer comes in time."""
     url, headers = subscription.spec.url, {**subscription.spec.headers, "Idempotency-Key": key, **headers}
     assert url is not None
+    attempt = CURRENT.get()
+    attempt.slot.deadline = time.monotonic() + ANSWER_SECONDS
     try:
-        async with asyncio.timeout(ANSWER_SECONDS):
-            response = await _request(egress, method, url, headers, data)
-    except TimeoutError:
-        return Answer(f"no answer within {ANSWER_SECONDS:g} s")
+        response = await _request(egress, method, url, headers, data)
     except (aiohttp.ClientError, OSError, ValueError) as problem:
         return Answer(describe(problem, destination(url).host, egress.is_proxied))
+    attempt.slot.deadline = math.inf
 
-    status, connection = response.status, CURRENT.get().connection
+    status, connection = response.status, attempt.connection
     assert connection is not None
     try:
         reply, error = await read_outcome(response)

@@ -63,7 +63,7 @@ class Wire:
         with patch.object(http, "ANSWER_SECONDS", seconds):
             answer = await self.exchange(b"", self._url.format(host), method)
         if answer.error:
-            raise (TimeoutError if answer.error.startswith("no answer") else OSError)(answer.error)
+            raise OSError(answer.error)
         return answer.reply
 
     async def exchange(self, data, url=None, method="POST", headers=(), later_headers=()):
@@ -355,7 +355,8 @@ async def test_a_connection_to_a_server_that_stopped_reading_is_closed_after_a_t
     monkeypatch.setattr(http, "ANSWER_SECONDS", 0.05)
     await wire.start()
     wire.answer, wire.after_answer = b"", lambda _: asyncio.sleep(60)
-    assert (await wire.exchange(bytes(16 * 2**20))).error == "no answer within 0.05 s"
+    with pytest.raises(TimeoutError):
+        await wire.exchange(bytes(16 * 2**20))
     assert len(wire.slots.idle) == 1  # aiohttp still waits to send the rest, so it counts against the budget
     before = open_sockets()
     wire.slots.idle.trim(0)
@@ -373,7 +374,8 @@ async def test_racing_a_hosts_silent_addresses_stays_within_the_budget(wire, mon
         before, sending = open_sockets(), asyncio.create_task(wire.exchange(b""))
         await asyncio.sleep(0.8)
         assert (open_sockets() - before, wire.slots.used) == (2, 2)
-        assert (await sending).error == "no answer within 0.9 s"
+        with pytest.raises(TimeoutError):
+            await sending
     assert wire.slots.used == 0
 
 

@@ -11,7 +11,7 @@ from refetch.core.subscription.progress import Attempt
 from refetch.core.subscription.spec import Spec, Subscription
 from refetch.net.egress.client import Egress
 from refetch.net.slots import InterruptedRequestError, Slot
-from refetch.targets import target_of
+from refetch.targets import http, target_of
 from refetch.targets.target import Answer
 
 _REDACTED_BYTES = 64 * 1024
@@ -53,6 +53,8 @@ class Sender:
             answer = await self._egress.in_slot(slot, sending)
         except InterruptedRequestError:
             answer = Answer(_INTERRUPTED)
+        except TimeoutError:
+            answer = Answer(f"no answer within {http.ANSWER_SECONDS:g} s")
         if answer.unfinished:
             return None
         error = answer.error and self._shown(answer.error, subscription)[:300]

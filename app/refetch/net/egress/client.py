@@ -93,7 +93,7 @@ class Egress:
             raise InvalidError(f"url: {problem.strerror}.") from None
 
     def in_slot(self, slot: Slot, attempt: Awaitable[T]) -> Awaitable[T]:
-        """Runs a delivery attempt in a connection slot. It may raise InterruptedRequestError.
+        """Runs a delivery attempt in a connection slot. It raises what `Slots.interruptibly` does.
 
         `dial` and `request` may only be called from inside such an attempt.
         """
