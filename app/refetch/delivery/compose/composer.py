@@ -13,7 +13,7 @@ from refetch.core.message.signing import new_idempotency_key
 from refetch.core.source.state import Reason, Source
 from refetch.core.subscription.position import Position, Repeat
 from refetch.core.subscription.progress import Message, Progress
-from refetch.core.subscription.spec import Subscription
+from refetch.core.subscription.spec import DeliveryStyle, Subscription
 from refetch.delivery.compose import repeats
 from refetch.delivery.compose.batches import Batches
 from refetch.delivery.compose.repeat_delay import RepeatDelays
@@ -131,13 +131,14 @@ class Composer:
 
         if bool(style.repeat_seconds) != (position.repeat is not None):
             position = move_to(position._replace(repeat=Repeat(position.seq) if style.repeat_seconds else None))
-        due_at, delay = NEVER, self.repeat_delays.of(style.repeat_seconds)
+        due_at = NEVER
         if position.sweep is None:
             head = source.sweep_head(now)
             is_coalescing = position.swept_at <= now < position.swept_at + spec.coalesce_seconds
             may_sweep = head > position.seq and not is_coalescing
             # New changes go before repeats, but only briefly, so that a busy feed can't starve the repeats.
-            while now >= repeats.due_at(position, delay) + may_sweep * _CHANGES_FIRST_SECONDS:
+            while now >= self._repeat_due_at(style, position) + may_sweep * _CHANGES_FIRST_SECONDS:
+                delay = self.repeat_delays.of(style.repeat_seconds)
                 repeated = await repeats.next_repeat(self._database, source, position, style.batch_format, delay, now)
                 if repeated.body is not None:
                     return message(repeated.body, repeated.then)
@@ -163,7 +164,10 @@ class Composer:
             if source.sweep_head(now) > position.seq:  # More changes have come since the sweep began.
                 due_at = now
 
-        return min(due_at, max(now, repeats.due_at(position, delay)))
+        return min(due_at, max(now, self._repeat_due_at(style, position)))
+
+    def _repeat_due_at(self, style: DeliveryStyle, position: Position) -> float:
+        return repeats.due_at(position, self.repeat_delays.of(style.repeat_seconds)) if position.owes_repeat else NEVER
 
     async def _is_too_far_behind(self, subscription: Subscription, source: Source, position: Position) -> bool:
         limit = subscription.spec.resync_above
