@@ -48,7 +48,11 @@ async def run_forever(
             await asyncio.sleep(log_and_back_off(worker, error, failures))
         else:
             await asyncio.sleep(min(rest * (time.monotonic() - started), delay))
-            await wait(wake, delay)
+            timer = asyncio.get_running_loop().call_later(delay, wake.set)  # cheaper than a timeout, which raises
+            try:
+                await wake.wait()
+            finally:
+                timer.cancel()
 
 
 async def cancel(*tasks: asyncio.Task[object]) -> None:

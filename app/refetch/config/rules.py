@@ -35,13 +35,11 @@ class Rule(Model):
         return self
 
     def matches(self, status: int, headers: Mapping[str, str], code: object, body: Any) -> bool:
+        if self.status not in (None, status) or self.code not in (None, str(code)):
+            return False
         name, _, value = (self.header or "").partition(": ")
-        return (
-            self.status in (None, status)
-            and self.code in (None, str(code))
-            and (not name or value in map(str.strip, headers.get(name, "").split(",")))
-            and (not self.when or is_true(getter(self.when)(body)))
-        )
+        has_header = not name or value in map(str.strip, headers.get(name, "").split(","))
+        return has_header and (not self.when or is_true(getter(self.when)(body)))
 
 
 class Errors(Model):

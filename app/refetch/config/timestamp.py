@@ -1,6 +1,7 @@
 """The settings of a feed whose position is a time."""
 
 from datetime import UTC
+from functools import cache
 from typing import Literal, Self
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -99,9 +100,15 @@ class TimestampConfig(SourceConfig):
 
     @property
     def time_style(self) -> TimeStyle:
-        return TimeStyle(self.time_format, self.time_precision, ZoneInfo(self.time_zone) if self.time_zone else UTC)
+        return _time_style(self.time_format, self.time_precision, self.time_zone)
 
     @property
     def identity(self) -> str:
         """Includes the time zone, because a stored time means another moment in another zone."""
         return digest([super().identity, self.time_zone]) if self.time_zone else super().identity
+
+
+@cache
+def _time_style(format: str, precision: int, zone: str | None) -> TimeStyle:
+    """Cached, since every poll asks for it several times."""
+    return TimeStyle(format, precision, ZoneInfo(zone) if zone else UTC)

@@ -47,8 +47,8 @@ class Limits:
 
 
 async def whole(response: httpx.Response, limits: Limits) -> bytes:
-    """Reads and decodes the body, and closes the response."""
-    async with aclosing(response), limits.waiting():
+    """Reads and decodes the body, and closes the response. Call it inside `limits.waiting()`."""
+    async with aclosing(response):
         return b"".join([piece async for piece in _decoded(response, limits)])
 
 

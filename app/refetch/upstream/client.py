@@ -32,6 +32,8 @@ _MAX_REDIRECTS = 5
 _MAX_TOKENS = 3  # access tokens tried for one request: the current one, one stored by another replica, and a new one
 _MAX_THROTTLES = 10  # after this many rate-limit replies in a row, the upstream counts as failing
 
+_Read = Callable[[httpx.Response, Limits], Awaitable[Reply]]
+
 
 class Upstream:
     """The HTTP client of one source. It applies the source's credentials, request budget and error rules."""
@@ -160,32 +162,34 @@ class Upstream:
         if seconds := self.quota.wait(lane, self.clock.steady()):
             raise ThrottledError("the source's budget of requests is spent", seconds)
 
-    async def _fetch(
-        self, request: Request, limits: Limits, lane: Lane, read: Callable[[httpx.Response, Limits], Awaitable[Reply]]
-    ) -> Reply:
+    async def _fetch(self, request: Request, limits: Limits, lane: Lane, read: _Read) -> Reply:
         """Sends the request again with another token, if the reply may mean that its token has expired."""
         if self._login is None:
-            return self.apply_rate_limits(await read(await self._open(request, limits, lane), limits))
+            return await self._fetch_once(request, limits, lane, read)
         refused = None
         for again in range(_MAX_TOKENS):
             if again:
                 self.quota.spend(lane, self.clock.steady())
             token, is_new = await self._login.token(refused)
             self._credentials.use_token(token)
-            reply = self.apply_rate_limits(await read(await self._open(request, limits, lane), limits))
+            reply = await self._fetch_once(request, limits, lane, read)
             if reply.error is None or not self._login.should_retry(reply.response.status_code, is_new):
                 break
             refused = token
         return reply
 
-    async def _open(self, request: Request, limits: Limits, lane: Lane) -> httpx.Response:
+    async def _fetch_once(self, request: Request, limits: Limits, lane: Lane, read: _Read) -> Reply:
+        async with limits.waiting():
+            reply = await read(await self._open(request, lane), limits)
+        return self.apply_rate_limits(reply)
+
+    async def _open(self, request: Request, lane: Lane) -> httpx.Response:
         """The reply with its body unread, after any redirects within the origin."""
         for again in range(_MAX_REDIRECTS + 1):
             if again:  # a redirect is counted but never waits, or a small budget would never get past it
                 self.quota.spend(lane, self.clock.steady())
             request = request._replace(url=with_missing(request.url, self._default_query))
-            async with limits.waiting():
-                response = await self._session.send(request)
+            response = await self._session.send(request)
             if not response.has_redirect_location:
                 return response
             await response.aclose()
@@ -197,14 +201,18 @@ class Upstream:
         return self.parse(response, await whole(response, limits))
 
     async def _read_if_bad(self, response: httpx.Response, _: Limits) -> Reply:
-        return Reply(response, None) if response.is_success else await self._read(response, Limits("an error", 15, MIB))
+        if response.is_success:
+            return Reply(response, None)
+        limits = Limits("an error", 15, MIB)
+        async with limits.waiting():
+            return await self._read(response, limits)
 
     async def _exchange(self, request: httpx.Request, seconds: float) -> tuple[httpx.Response, bytes]:
         """Sends a request to the token endpoint. The source's budget and error rules don't apply to it."""
         limits = Limits("the OAuth token", seconds, MIB)
         async with limits.waiting():
             response = await self._session.send_for_login(request)
-        return response, await whole(response, limits)
+            return response, await whole(response, limits)
 
 
 def _parse_json(response: httpx.Response, body: bytes) -> Any:

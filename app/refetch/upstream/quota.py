@@ -130,6 +130,8 @@ class Quota:
         return now if self._remaining > min(needed, (1 - _BACKGROUND_SHARE) * self._granted) else self._reset_at
 
     def _by_count(self, lane: Lane, now: float) -> float:
+        if self._limit == math.inf and (lane == "news" or now >= self._learnt_until):
+            return now
         waiting = sum(other != "news" and now - at < 2 * _MINUTE for other, at in self._wanted_at.items())
         bounds: list[tuple[Sequence[Lane], float]] = [(get_args(Lane), self._limit)]
         if lane == "news":

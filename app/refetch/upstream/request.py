@@ -29,7 +29,9 @@ def with_query(url: str, query: Query) -> str:
 
 def with_missing(url: str, params: Mapping[str, str]) -> str:
     """Appends the parameters that the URL doesn't already have."""
-    present = httpx.URL(url).params if params else ()
+    if not params:
+        return url
+    present = httpx.URL(url).params
     return with_query(url, (pair for pair in params.items() if pair[0] not in present))
 
 
