@@ -102,6 +102,21 @@ async def test_a_refusal_says_what_to_do_and_deletes_nothing(lite):
     await delete(lite)
 
 
+async def test_a_change_that_comes_in_just_before_a_deletion_stops_it(lite, monkeypatch):
+    await lite.start(sources=BOTH)
+    await lite.subscribe()
+    await lite.start(sources=KEPT)
+    begin = deletion.begin
+
+    async def begin_after_a_change(*arguments):
+        await lite.invalidate("late", source="doomed")
+        await begin(*arguments)
+
+    monkeypatch.setattr(deletion, "begin", begin_after_a_change)
+    assert "has just come in" in (await delete(lite, expect=409))["detail"]
+    assert await lite.news() == ["late"]
+
+
 @pytest.mark.slow
 async def test_force_discards_its_stored_messages_and_no_change_of_another_source(rig):
     await rig.start(sources=BOTH)

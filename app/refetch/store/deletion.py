@@ -56,14 +56,18 @@ async def require_unconfigured(database: Database, name: str, connection: AsyncC
         )
 
 
-async def begin(database: Database, name: str) -> None:
+async def begin(database: Database, name: str, delivered_head: int | None = None) -> None:
     """Replaces the source with a tombstone, and removes its credentials.
+
+    With `delivered_head`, it refuses if the source has a later change than that.
 
     A replica that starts with the source just then may go unseen here. It finds the tombstone, and adds the source
     again as a new one.
     """
     async with sources.edit(database, name) as (connection, source):
         await require_unconfigured(database, name, connection)
+        if delivered_head not in (None, source.head):
+            raise ConflictError(f'A change to "{name}" has just come in. Let it be delivered, and try again.')
         # `pruned` makes a sweep that is under way stop, and not take the missing rows for the end of the changes.
         tombstone = Source(name, DELETING, False, {}, source.head, pruned=Pruned(source.head))
         values = sources.to_row(tombstone) | {"owner": None, "fence": new_fence(), "version": tables.new_version()}

@@ -52,7 +52,7 @@ async def delete_source(
         await deletion.require_unconfigured(database, name)
         if not force:
             await _require_delivered(database, source)
-        await deletion.begin(database, name)
+        await deletion.begin(database, name, None if force else source.head)
         log.info("source deleted", source=name)
     await relay.source_cache.run_once()
     if await deletion.carry_on(database, name, _WAIT_SECONDS):
