@@ -20,6 +20,7 @@ from benchmarks.throughput import SUBSCRIBERS, rate
 
 IN_FLIGHT, ANSWER_SECONDS = 8, 0.05
 BATCHED_EVENTS, UNBATCHED_EVENTS, UNEVEN_EVENTS, SWEEP_EVENTS, _SWEEPS = 30_000, 600, 400, 8, 9
+_BACKLOGS = ("_batched", 100, BATCHED_EVENTS), ("", 1, UNBATCHED_EVENTS)
 _FEWEST_SYNCS = 50  # more than PostgreSQL makes in the background, at 5 a second, when commits are asynchronous
 
 
@@ -59,3 +60,19 @@ async def distant(bench):
             await _backlog(bench, f"distant_{who}", sender, UNBATCHED_EVENTS, _even)
             await _short_sweeps(bench, f"distant_{who}_sweep", sender)
             await _backlog(bench, f"distant_{who}_uneven", sender, UNEVEN_EVENTS, _uneven(sender.subscribers))
+
+
+async def two_replicas(bench):
+    """Refetch with a process for each of two cores, as PgQueuer has."""
+    for suffix, max_batch, events in _BACKLOGS:
+        for _ in bench.runs:
+            async with senders.relay(bench, SUBSCRIBERS, max_batch, IN_FLIGHT, replicas=2) as sender:
+                await _backlog(bench, f"distant_two_replicas{suffix}", sender, events, _even)
+
+
+async def limits(bench):
+    for suffix, max_batch, events in _BACKLOGS:
+        for _ in bench.runs:
+            async with senders.bare(bench, SUBSCRIBERS, max_batch, IN_FLIGHT) as sender:
+                sender.sink.delay = _even
+                await rate(bench, f"distant_aiohttp{suffix}", sender, events)

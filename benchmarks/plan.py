@@ -67,9 +67,13 @@ SCENARIOS = [
     Scenario("fanout", throughput.fanout, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
     Scenario("unbatched", throughput.unbatched, [None, *BOTH], 3, has_pgqueuer=True, takes_turns=True),
     Scenario("two_replicas", throughput.two_replicas, ["postgres"], runs=3, takes_turns=True),
+    Scenario(
+        "two_replicas", distant.two_replicas, ["postgres"], 3, has_slow_syncs=True, part="distant", takes_turns=True
+    ),
+    Scenario("limits", throughput.limits, [None], runs=3, takes_turns=True),
+    Scenario("limits", distant.limits, [None], runs=3, part="distant", takes_turns=True),
     Scenario("serial", throughput.serial),
     Scenario("celery", throughput.celery, [None]),
-    Scenario("limits", throughput.limits, [None]),
     Scenario("skewed", repeats.skewed, [None, *BOTH], has_pgqueuer=True),
     Scenario("ingest", ingest.ingest, runs=3),
     Scenario("latency", latency.latency),
@@ -82,7 +86,7 @@ SCENARIOS = [
     Scenario("idle", crowd.crowd),
     Scenario("interest", crowd.crowd),
     Scenario("wake", crowd.wake),
-    Scenario("sources", sources.quiet),
+    Scenario("sources", sources.quiet, runs=3),
     Scenario("baseline", baseline.baseline),
     Scenario("lists", lists.lists),
     Scenario("streams", streams.streams),

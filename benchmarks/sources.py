@@ -48,14 +48,16 @@ async def quiet(bench):
                 stack.callback(process.kill)
                 processes[f"sources_{spacing}"] = process.pid
             await eventually(upstream.is_in_full_swing)
-            figures = await _measure(upstream, processes, bench.postgres if bench.database == "postgres" else None)
+            postgres = bench.postgres if bench.database == "postgres" else None
+            for _ in bench.runs:
+                bench.record(**await _measure(upstream, processes, postgres))
 
         listed = (await rig.relay.call("GET", "/v1/sources"))["data"]
         check(len(listed) == len(upstream.feeds), "some sources are not listed")
         oldest = min(datetime.fromisoformat(source["fresh_as_of"]).timestamp() for source in listed)
         check(time.time() - oldest < 2 * POLL_SECONDS, "some polls were not stored")
         await rig.sink.delivered(names, upstream.publish(), seconds=4 * POLL_SECONDS)
-        bench.record(**figures, sources_memory=max(first_memory, rig.peak_megabytes()))
+        bench.record(sources_memory=max(first_memory, rig.peak_megabytes()))
 
 
 async def _start(rig, upstream):
@@ -70,7 +72,7 @@ async def _start(rig, upstream):
 async def _measure(upstream, processes, postgres):
     """CPU in % of a core, and the worst lateness in ms."""
     if server := await server_pids(postgres):
-        processes |= {"sources_server": server[0]}
+        processes = processes | {"sources_server": server[0]}
     before, started = {name: cpu_seconds(pid) for name, pid in processes.items()}, time.monotonic()
     heard = upstream.requests.copy()
     await asyncio.sleep(_POLLS * POLL_SECONDS)

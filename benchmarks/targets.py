@@ -167,13 +167,15 @@ def _rate(name, label, *target):
 
 
 def _distant(suffix, work, *, has_target=True):
-    ours, theirs = f"distant_relay{suffix}", f"distant_pgqueuer{suffix}"
+    ours, theirs, replicas = (f"distant_{who}{suffix}" for who in ("relay", "pgqueuer", "two_replicas"))
     target = ("≥", lambda median: 0.9 * median(theirs), "0.9 of PgQueuer") if has_target else ()
     label = f"{SUBSCRIBERS} distant subscribers, {distant.IN_FLIGHT} in flight each, {work}"
     return {
         **_rate(ours, label, *target),
         **_rate(theirs, f"PgQueuer: {label}"),
-        **{f"{name}_syncs": Figure("Its slow syncs", "in all") for name in (ours, theirs)},
+        **_rate(replicas, f"Two replicas: {label}"),
+        **_rate(f"distant_aiohttp{suffix}", f"aiohttp alone: {label}"),
+        **{f"{name}_syncs": Figure("Its slow syncs", "in all") for name in (ours, theirs, replicas)},
     }
 
 
