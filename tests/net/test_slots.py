@@ -1,5 +1,5 @@
 import asyncio
-import time
+import math
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from refetch.core.errors import SetupError
 from refetch.net import slots as module
 from refetch.net.descriptors import DescriptorBudget
-from refetch.net.slots import InterruptedRequestError, Slots
+from refetch.net.slots import InterruptedRequestError, OverdueRequestError, Slots
 
 QUICK, SLOW = 0.01, 15
 
@@ -84,21 +84,35 @@ async def test_a_request_that_overstays_is_interrupted_only_once_another_waits(m
 
 
 @pytest.mark.parametrize("expected_seconds", [QUICK, module.SLOW_SECONDS])
-async def test_only_a_request_that_is_past_its_deadline_times_out_in_either_lane(expected_seconds):
+async def test_only_a_request_that_is_past_its_time_limit_is_given_up_in_either_lane(expected_seconds):
     slots, answer = Slots(8), asyncio.Event()
 
-    async def ask(deadline):
+    async def ask(seconds):
         with slots.request(expected_seconds) as slot:
-            slot.deadline = deadline
+            slot.set_time_limit(seconds)
             return await slots.interruptibly(slot, answer.wait())
 
-    in_time = asyncio.create_task(ask(time.monotonic() + 60))
-    with pytest.raises(TimeoutError):
-        await ask(time.monotonic())
+    in_time = asyncio.create_task(ask(60))
+    with pytest.raises(OverdueRequestError, match=r"no answer within 0\.01 s"):
+        await ask(0.01)
     answer.set()
     assert await in_time
 
     await asyncio.sleep(0.15)  # The timer stops while nothing runs, and the next request must start it again.
     answer.clear()
-    with pytest.raises(TimeoutError):
-        await ask(time.monotonic())
+    with pytest.raises(OverdueRequestError, match=r"no answer within 0\.01 s"):
+        await ask(0.01)
+
+
+async def test_a_request_whose_answer_begins_just_as_it_is_given_up_is_still_reported_as_overdue():
+    slots = Slots(8)
+
+    async def answer_too_late():
+        while slot.interruption is None:
+            await asyncio.sleep(0)
+        slot.set_time_limit(math.inf)
+        await asyncio.Event().wait()
+
+    with slots.request(QUICK) as slot, pytest.raises(OverdueRequestError):
+        slot.set_time_limit(0)
+        await slots.interruptibly(slot, answer_too_late())

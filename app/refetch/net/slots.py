@@ -8,6 +8,9 @@ decides two things:
 
 A server that hangs for the first time is not yet known to be slow. So while requests wait in the fast lane, those
 that have run in it for SLOW_SECONDS are interrupted. Their next try is in the slow lane.
+
+A request in either lane may also have a time limit. One timer checks those of all requests, since a timer for each
+would add about 7% to the cost of a callback.
 """
 
 import asyncio
@@ -27,11 +30,15 @@ SLOW_SECONDS = 3.0
 UNTRIED_SECONDS = 1.0  # Assumed for a server that has had no request yet, so that servers known to be quick go first.
 # Quicker requests may overtake a waiting one for this many times its own expected duration, so none waits for ever.
 _OVERTAKING_FACTOR = 10
-_CHECK_SECONDS = 0.1
+_CHECK_SECONDS = 0.1  # A request may be interrupted this much later than it could be.
 
 
 class InterruptedRequestError(Exception):
     """A request was given up, because it was slow and others were waiting for its slot."""
+
+
+class OverdueRequestError(TimeoutError):
+    """A request was given up, because it passed its time limit."""
 
 
 @dataclass
@@ -50,9 +57,8 @@ class Slot:
         self._slots, self.lane = slots, lane
         self.held = 0  # 0 while it waits and once it is released. Above 1 after `Slots.add_to`
         self.wait_ended: asyncio.Event | None = None  # only for one that has had to wait
-        # When `Slots.interruptibly` gives the request up, by `time.monotonic`. One timer checks the deadlines of all
-        # requests, since a timer for each would add about 7% to the cost of a callback.
-        self.deadline = math.inf
+        self.time_limit = self.deadline = math.inf  # in seconds, and when they end by `time.monotonic`
+        self.interruption: Exception | None = None  # why its request is being given up
 
     def __enter__(self) -> "Slot":
         return self
@@ -64,6 +70,10 @@ class Slot:
         """Returns when it is granted or released."""
         if self.wait_ended is not None:
             await self.wait_ended.wait()
+
+    def set_time_limit(self, seconds: float) -> None:
+        """Has `Slots.interruptibly` give the request up after this long. It replaces any earlier limit."""
+        self.time_limit, self.deadline = seconds, time.monotonic() + seconds
 
     def release(self) -> None:
         self._slots.release(self)
@@ -129,17 +139,17 @@ class Slots:
     async def interruptibly(self, slot: Slot, request: Awaitable[T]) -> T:
         """Awaits a request that is safe to give up.
 
-        Raises TimeoutError if the slot's `deadline` passes, and InterruptedRequestError if the slot is taken back.
+        Raises OverdueRequestError at the slot's time limit, and InterruptedRequestError if the slot is taken back.
         """
         if self._timer is None:
             self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._interrupt)
         try:
-            async with asyncio.timeout_at(None) as timeout:
+            async with asyncio.timeout(None) as timeout:
                 self._running[slot] = time.monotonic(), timeout
                 return await request
         except TimeoutError:
-            if timeout.expired() and time.monotonic() < slot.deadline:
-                raise InterruptedRequestError from None
+            if slot.interruption is not None:
+                raise slot.interruption from None
             raise
         finally:
             self._running.pop(slot, None)
@@ -170,6 +180,10 @@ class Slots:
         overdue = [slot for slot in running if slot.deadline <= now]
         slow = (slot for slot, (at, _) in running.items() if slot.lane is self._fast and now - at >= SLOW_SECONDS)
         for slot in {*overdue, *itertools.islice(slow, len(self._fast.waiting))}:
+            if slot.deadline <= now:
+                slot.interruption = OverdueRequestError(f"no answer within {slot.time_limit:g} s")
+            else:
+                slot.interruption = InterruptedRequestError()
             _, timeout = running.pop(slot)
             timeout.reschedule(0)
         self._timer = asyncio.get_running_loop().call_later(_CHECK_SECONDS, self._interrupt) if running else None

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import time
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 
@@ -66,16 +65,16 @@ async def exchange(
     now: float,
     read_outcome: ReadOutcome = outcome_by_status,
 ) -> Answer:
-    """Must run inside `Egress.in_slot`, which ends it with TimeoutError if no answer comes in time."""
+    """Must run inside `Egress.in_slot`, which ends it with OverdueRequestError if no answer comes in time."""
     url, headers = subscription.spec.url, {**subscription.spec.headers, "Idempotency-Key": key, **headers}
     assert url is not None
     attempt = CURRENT.get()
-    attempt.slot.deadline = time.monotonic() + ANSWER_SECONDS
+    attempt.slot.set_time_limit(ANSWER_SECONDS)
     try:
         response = await _request(egress, method, url, headers, data)
     except (aiohttp.ClientError, OSError, ValueError) as problem:
         return Answer(describe(problem, destination(url).host, egress.is_proxied))
-    attempt.slot.deadline = math.inf
+    attempt.slot.set_time_limit(math.inf)  # Each later step has a limit of its own.
 
     status, connection = response.status, attempt.connection
     assert connection is not None

@@ -355,7 +355,7 @@ async def test_a_connection_to_a_server_that_stopped_reading_is_closed_after_a_t
     monkeypatch.setattr(http, "ANSWER_SECONDS", 0.05)
     await wire.start()
     wire.answer, wire.after_answer = b"", lambda _: asyncio.sleep(60)
-    with pytest.raises(TimeoutError):
+    with pytest.raises(TimeoutError, match=r"no answer within 0\.05 s"):
         await wire.exchange(bytes(16 * 2**20))
     assert len(wire.slots.idle) == 1  # aiohttp still waits to send the rest, so it counts against the budget
     before = open_sockets()
@@ -374,7 +374,7 @@ async def test_racing_a_hosts_silent_addresses_stays_within_the_budget(wire, mon
         before, sending = open_sockets(), asyncio.create_task(wire.exchange(b""))
         await asyncio.sleep(0.8)
         assert (open_sockets() - before, wire.slots.used) == (2, 2)
-        with pytest.raises(TimeoutError):
+        with pytest.raises(TimeoutError, match=r"no answer within 0\.9 s"):
             await sending
     assert wire.slots.used == 0
 

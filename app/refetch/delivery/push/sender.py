@@ -10,8 +10,8 @@ from refetch.core.security.redaction import printable, redact
 from refetch.core.subscription.progress import Attempt
 from refetch.core.subscription.spec import Spec, Subscription
 from refetch.net.egress.client import Egress
-from refetch.net.slots import InterruptedRequestError, Slot
-from refetch.targets import http, target_of
+from refetch.net.slots import InterruptedRequestError, OverdueRequestError, Slot
+from refetch.targets import target_of
 from refetch.targets.target import Answer
 
 _REDACTED_BYTES = 64 * 1024
@@ -53,8 +53,8 @@ class Sender:
             answer = await self._egress.in_slot(slot, sending)
         except InterruptedRequestError:
             answer = Answer(_INTERRUPTED)
-        except TimeoutError:
-            answer = Answer(f"no answer within {http.ANSWER_SECONDS:g} s")
+        except OverdueRequestError as overdue:
+            answer = Answer(str(overdue))
         if answer.unfinished:
             return None
         error = answer.error and self._shown(answer.error, subscription)[:300]
