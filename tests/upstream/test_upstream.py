@@ -14,6 +14,9 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from refetch.core.errors import SetupError
+from refetch.upstream.bodies import MIB, Limits
+from refetch.upstream.errors import ThrottledError
+from refetch.upstream.request import Request
 from tests.support.certificates import self_signed
 from tests.support.rig import NEKTIR, NO_BASELINE, START
 
@@ -111,6 +114,18 @@ async def test_a_page_that_trickles_in_is_stopped_at_the_deadline(lite):
     lite.transport = httpx.MockTransport(lambda _: httpx.Response(200, content=trickle()))
     await lite.start(NEKTIR | NO_BASELINE | {"timeout_seconds": 0.1})
     assert "longer than the limit of 0.1 s. Raise `timeout_seconds`" in (await lite.source())["last_error"]
+
+
+async def test_a_downloads_error_is_read_even_if_that_outlasts_the_downloads_own_limit(lite):
+    async def slow_body():
+        await asyncio.sleep(0.1)
+        yield b"{}"
+
+    (await started(lite)).mock(side_effect=lambda _: httpx.Response(429, content=slow_body()))
+    upstream = lite.relay.owned_sources.workers["main"].upstream
+    with pytest.raises(ThrottledError):
+        async with upstream.download(Request(FEED), Limits("a file", 0.05, MIB), "news"):
+            pass
 
 
 async def test_a_redirect_within_the_origin_is_followed_with_credentials(lite):

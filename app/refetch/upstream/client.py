@@ -32,8 +32,6 @@ _MAX_REDIRECTS = 5
 _MAX_TOKENS = 3  # access tokens tried for one request: the current one, one stored by another replica, and a new one
 _MAX_THROTTLES = 10  # after this many rate-limit replies in a row, the upstream counts as failing
 
-_Read = Callable[[httpx.Response, Limits], Awaitable[Reply]]
-
 
 class Upstream:
     """The HTTP client of one source. It applies the source's credentials, request budget and error rules."""
@@ -114,14 +112,14 @@ class Upstream:
         limits = Limits("a page", self.config.timeout_seconds + held_seconds, most_bytes, "timeout_seconds")
         self._spend_budget(lane)
         async with self._session.slot(held_seconds > 0):
-            return await self._fetch(request, limits, lane, self._read)
+            return await self._fetch(lambda: self._read_page(request, limits, lane), lane)
 
     @asynccontextmanager
     async def download(self, request: Request, limits: Limits, lane: Lane) -> AsyncIterator[Reply]:
         """Yields a reply whose body the caller streams. If the status is an error, the body has already been read."""
         self._spend_budget(lane)
         async with self._session.slot(True):
-            reply = await self._fetch(request, limits, lane, self._read_if_bad)
+            reply = await self._fetch(lambda: self._begin_download(request, limits, lane), lane)
             async with aclosing(reply.response):
                 yield reply
 
@@ -162,26 +160,37 @@ class Upstream:
         if seconds := self.quota.wait(lane, self.clock.steady()):
             raise ThrottledError("the source's budget of requests is spent", seconds)
 
-    async def _fetch(self, request: Request, limits: Limits, lane: Lane, read: _Read) -> Reply:
+    async def _fetch(self, send: Callable[[], Awaitable[Reply]], lane: Lane) -> Reply:
         """Sends the request again with another token, if the reply may mean that its token has expired."""
         if self._login is None:
-            return await self._fetch_once(request, limits, lane, read)
+            return self.apply_rate_limits(await send())
         refused = None
         for again in range(_MAX_TOKENS):
             if again:
                 self.quota.spend(lane, self.clock.steady())
             token, is_new = await self._login.token(refused)
             self._credentials.use_token(token)
-            reply = await self._fetch_once(request, limits, lane, read)
+            reply = self.apply_rate_limits(await send())
             if reply.error is None or not self._login.should_retry(reply.response.status_code, is_new):
                 break
             refused = token
         return reply
 
-    async def _fetch_once(self, request: Request, limits: Limits, lane: Lane, read: _Read) -> Reply:
+    async def _read_page(self, request: Request, limits: Limits, lane: Lane) -> Reply:
         async with limits.waiting():
-            reply = await read(await self._open(request, lane), limits)
-        return self.apply_rate_limits(reply)
+            response = await self._open(request, lane)
+            body = await whole(response, limits)
+        return self.parse(response, body)
+
+    async def _begin_download(self, request: Request, limits: Limits, lane: Lane) -> Reply:
+        async with limits.waiting():
+            response = await self._open(request, lane)
+        if response.is_success:
+            return Reply(response, None)
+        error_limits = Limits("an error", 15, MIB)
+        async with error_limits.waiting():
+            body = await whole(response, error_limits)
+        return self.parse(response, body)
 
     async def _open(self, request: Request, lane: Lane) -> httpx.Response:
         """The reply with its body unread, after any redirects within the origin."""
@@ -196,16 +205,6 @@ class Upstream:
             # A query sent by POST is asked again by POST, whatever the status.
             request = request._replace(url=self.resolve(response.headers["location"], response.url))
         raise FeedError(f"the upstream redirected more than {_MAX_REDIRECTS} times. Check the source's `url`")
-
-    async def _read(self, response: httpx.Response, limits: Limits) -> Reply:
-        return self.parse(response, await whole(response, limits))
-
-    async def _read_if_bad(self, response: httpx.Response, _: Limits) -> Reply:
-        if response.is_success:
-            return Reply(response, None)
-        limits = Limits("an error", 15, MIB)
-        async with limits.waiting():
-            return await self._read(response, limits)
 
     async def _exchange(self, request: httpx.Request, seconds: float) -> tuple[httpx.Response, bytes]:
         """Sends a request to the token endpoint. The source's budget and error rules don't apply to it."""
