@@ -71,13 +71,21 @@ class Promise(RuleBasedStateMachine):
             return 413
         if (gap := (call.data["source"], call.data.get("reason"))) in self.resyncs_allowed:
             self.checker.allow(*gap, at=0)
-        self.checker.received("sub", call.key, call.body, self.rig.clock())
+        if call.data.get("repeat"):  # It would hide the loss of the first announcement, so it covers nothing here.
+            self.checker.counts["repeats"] += 1
+        else:
+            self.checker.received("sub", call.key, call.body, self.rig.clock())
         if answer == "lost":
             request.transport.close()
         return 200
 
-    @initialize(max_batch=st.integers(1, 4), max_in_flight=MAX_IN_FLIGHT, seed=st.integers(0, 10_000))
-    def start(self, max_batch, max_in_flight, seed):
+    @initialize(
+        max_batch=st.integers(1, 4),
+        max_in_flight=MAX_IN_FLIGHT,
+        repeat_seconds=st.sampled_from([0, 0, 30]),
+        seed=st.integers(0, 10_000),
+    )
+    def start(self, max_batch, max_in_flight, repeat_seconds, seed):
         self.overlaps = Overlaps("sub", max_in_flight, self.checker)
         drawn = draw(seed)
         self.checker.add_source("main", {"sub": {}})
@@ -88,7 +96,8 @@ class Promise(RuleBasedStateMachine):
             "drawn": self.drawn.draw.source("https://unkind.test"),
         }
         self.run(self.rig.start(sources=sources, retention={"outbox_seconds": 5000}, poll=False))
-        self.run(self.rig.subscribe(max_batch=max_batch, max_in_flight=max_in_flight, heartbeat_seconds=100))
+        fields = {"max_batch": max_batch, "max_in_flight": max_in_flight, "repeat_after_seconds": repeat_seconds}
+        self.run(self.rig.subscribe(**fields, heartbeat_seconds=100))
         for name in SOURCES:
             self.checker.gap(name, "source_started", self.rig.clock())
         self.settle()
@@ -260,7 +269,7 @@ def explore(databases, monkeypatch, machines):
 def test_every_change_is_covered_and_no_key_has_two_bodies(databases, monkeypatch):
     explore(databases, monkeypatch, machines := [])
     counts = sum((machine.checker.counts for machine in machines), Counter())
-    assert counts.keys() >= {"messages that overlapped", "answers out of order", "overtaken failures"}
+    assert counts.keys() >= {"messages that overlapped", "answers out of order", "overtaken failures", "repeats"}
 
 
 @pytest.mark.parametrize("databases", ["sqlite"], indirect=True)

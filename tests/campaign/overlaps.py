@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 @dataclass(eq=False)
 class Unanswered:
     transport: asyncio.Transport | None
-    resources: set
+    source: str
+    resources: set  # empty for a resync, a heartbeat or `baseline.ready`
     overtaken: asyncio.Event = field(default_factory=asyncio.Event)  # set once a later callback has been answered
 
     @property
@@ -39,7 +40,7 @@ class Overlaps:
         """The callback is unanswered while the block runs."""
         data = json.loads(body)["data"]
         named = {(data["source"], each["type"], each["id"]) for each in data.get("resources", ())}
-        callback = Unanswered(request.transport, named)
+        callback = Unanswered(request.transport, data["source"], named)
         if callback.is_awaited and (others := [other for other in self._unanswered if other.is_awaited]):
             self._check(callback, others)
         self._unanswered.append(callback)
@@ -62,3 +63,6 @@ class Overlaps:
             self._checker.violation("too_many_in_flight", f"{self._name}: {len(others) + 1} of {self.max_in_flight}")
         if twice := [resource for other in others for resource in other.resources & callback.resources]:
             self._checker.violation("twice_in_flight", f"{self._name}: {twice[:2]}")
+        alongside = [other for other in others if other.source == callback.source]
+        if alongside and not all(one.resources for one in (callback, *alongside)):
+            self._checker.violation("not_alone_in_flight", f"{self._name}: {callback.source}")

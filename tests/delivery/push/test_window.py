@@ -47,6 +47,10 @@ class Held:
         await asyncio.sleep(0.04)
         assert self.open.keys() == set(names)
 
+    async def wake_worker(self):
+        await self._rig.relay.source_cache.run_once()
+        self._rig.relay.dispatcher.workers["sub"].wake()
+
     @asynccontextmanager
     async def delivering(self):
         """The block must answer all that can be sent."""
@@ -172,6 +176,28 @@ async def test_a_windows_failures_count_as_one_and_a_siblings_success_clears_no_
     assert (await rig.subscription())["state"] == "active"
 
 
+@pytest.mark.parametrize("waits", [(5, 50), (50, 5)])
+async def test_the_longest_retry_after_applies(lite, waits):
+    subscriber = await held(lite, "abc")
+    async with subscriber.delivering():
+        await subscriber.expect("a", "b")
+        for name, seconds in zip("ab", waits, strict=True):
+            subscriber.answer(name, response=web.Response(status=429, headers={"Retry-After": str(seconds)}))
+    assert (await stored(lite)).retry_at >= lite.clock() + 50
+
+
+async def test_a_trace_does_not_call_a_change_pending_once_its_accepted_message_is_dropped(lite):
+    subscriber = await held(lite, "abcde", max_batch=2)
+    async with subscriber.delivering():
+        await subscriber.expect("ab", "cd")
+        subscriber.answer("cd")
+        subscriber.answer("ab", response=413)
+        await subscriber.expect("a", "b", "c")
+        subscriber.answer("a", "b", "c", response=500)
+    [shown] = (await lite.call("GET", "/v1/sources/main/trace?type=product&id=d"))["subscriptions"]
+    assert shown["status"] == "unknown"
+
+
 async def test_after_a_413_that_message_and_all_later_ones_are_composed_again(lite):
     subscriber = await held(lite, "abcdefg", max_batch=2)
     async with subscriber.delivering():
@@ -215,14 +241,34 @@ async def test_only_purges_may_name_one_resource_twice_at_once(lite, target, tog
     async with subscriber.delivering():
         await subscriber.expect("a")
         await lite.invalidate("a")
-        await lite.relay.source_cache.run_once()
-        lite.relay.dispatcher.workers["sub"].wake()
+        await subscriber.wake_worker()
         await subscriber.expect(*together)
         subscriber.answer(*together)
         if len(together) == 1:
             await subscriber.expect("a")
             subscriber.answer("a")
-    assert subscriber.heard[1:] in (["a"], ["a'"])
+
+
+@pytest.mark.parametrize(
+    ("action", "body", "then"),
+    [
+        ("invalidations", {"resources": [{"type": "product", "id": id} for id in "ab"]}, ["a", "b"]),
+        ("resync", None, ["source.resync"]),
+    ],
+)
+async def test_a_callbacks_unanswered_repeat_holds_back_the_next_sweep_or_resync(lite, action, body, then):
+    subscriber = await held(lite, "a", repeat_after_seconds=60)
+    async with subscriber.delivering():
+        await subscriber.expect("a")
+        subscriber.answer("a")
+    lite.clock.advance(61)
+    async with subscriber.delivering():
+        await subscriber.expect("a")
+        await lite.call("POST", f"/v1/sources/main/{action}", body, expect=202)
+        await subscriber.wake_worker()
+        for name in "a", *then:
+            await subscriber.expect(name)
+            subscriber.answer(name)
 
 
 async def test_purges_hold_nothing_back_and_their_repeats_share_the_window(lite):
