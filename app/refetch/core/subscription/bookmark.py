@@ -20,7 +20,7 @@ from refetch.core.source.state import Reason, Source
 from refetch.core.subscription.position import Position, Repeat, Sweep
 from refetch.core.subscription.spec import Subscription
 
-FEW_SOURCES = 20  # With up to this many, every event has an id, and it is not compressed.
+FEW_SOURCES = 20  # With up to this many, every announcement has an id, and it is not compressed.
 _COMPRESSED = "z."  # This starts a compressed id. A bookmark's text starts with hexadecimal digits.
 _MAX_TEXT_BYTES = 2**20  # No real id that fits in a header expands to this.
 
