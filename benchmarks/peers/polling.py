@@ -1,6 +1,6 @@
 """The least that polling costs: each URL of a file in turn, by one aiohttp client that keeps its connection.
 
-`even` spaces the requests evenly. `grouped` sends them in groups, ten times a second, as the relay does.
+`even` spaces the requests evenly. `grouped` sends them in groups, five times a second, as the relay does.
 """
 
 import asyncio
@@ -13,7 +13,7 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
-_TICK_SECONDS = 0.1
+_TICK_SECONDS = 0.2
 
 
 async def main(spacing, urls, poll_seconds):

@@ -54,6 +54,12 @@ async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
     }
 
 
+@pytest.mark.parametrize(("poll_seconds", "wait"), [(5, 0.005), (0.01, 0.001)])
+async def test_many_sources_do_not_hold_up_one_that_is_polled_often(lite, poll_seconds, wait):
+    await lite.start(sources=many(9) | {"often": NEKTIR | NO_BASELINE | {"poll_seconds": poll_seconds}}, poll=False)
+    assert lite.relay.owned_sources._gathering_seconds() == pytest.approx(wait)
+
+
 async def test_polls_that_begin_within_one_tick_fall_due_together_and_keep_their_pace(lite):
     await lite.start(sources=many(2))
     pollers, due = [workers.poller for workers in lite.relay.owned_sources.workers.values()], []

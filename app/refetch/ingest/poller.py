@@ -65,9 +65,7 @@ class Poller:
         self._throttled_until = -math.inf  # by the steady clock: when a rate limit or the budget lets polls go on
         self._counted = self._totals()  # the totals that are already in the source's row
         self._reported_wait = self._counted[1]  # the seconds already added to the metric, which counts no future wait
-        self._events_metric = telemetry.EVENTS.labels(lease.source)
-        self._requests_metric = telemetry.REQUESTS.labels(lease.source)
-        self._waited_metric = telemetry.WAITED.labels(lease.source)
+        self._counters = [one.labels(lease.source) for one in (telemetry.EVENTS, telemetry.REQUESTS, telemetry.WAITED)]
         # How many "poll now" requests had come when the last poll began. Setting it to None makes a poll due.
         self.poll_requests: int | None = None
 
@@ -250,10 +248,11 @@ class Poller:
 
     def _report(self, recorded: ingest.Recorded, counted: tuple[int, float]) -> None:
         name = self._lease.source
-        self._events_metric.inc(recorded.new_records)
-        self._requests_metric.inc(counted[0] - self._counted[0])
         waited = max(self._reported_wait, self._quota.waited_by(self._clock.steady()))
-        self._waited_metric.inc(waited - self._reported_wait)
+        amounts = recorded.new_records, counted[0] - self._counted[0], waited - self._reported_wait
+        for counter, amount in zip(self._counters, amounts, strict=True):
+            if amount:
+                counter.inc(amount)
         self._counted, self._reported_wait = counted, waited
         for reason in recorded.recoveries:
             if reason == "source_started":

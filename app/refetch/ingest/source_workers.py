@@ -20,11 +20,11 @@ from refetch.upstream.client import Upstream
 _STAGGER_SECONDS = 0.005  # the spacing of the first polls of sources that start together
 # Polls fall due on the ticks of a shared clock, since several in a row take far less CPU time than each would after a
 # sleep of its own. A tick is at most this long, and `poll_seconds` is a whole number of them, and at least this many.
-_LONGEST_TICK_SECONDS, _FEWEST_TICKS = 0.1, 50
+_LONGEST_TICK_SECONDS, _FEWEST_TICKS = 0.2, 25
 # uvloop's timers can fire over a millisecond early, and a poller that wakes with nothing due reads its source again.
 _TIMER_MARGIN_SECONDS = 0.002
 # How long a group commit of empty polls waits for more: so much for each owned source, up to a limit.
-_GATHERING_SECONDS, _LONGEST_GATHERING = 0.0005, 0.25
+_GATHERING_SECONDS, _LONGEST_GATHERING = 0.0005, 0.5
 
 
 class SourceWorkers:
@@ -106,7 +106,7 @@ class OwnedSources:
                 if name in self._source_cache.sources:
                     workers.resume_wait(self._source_cache.sources[name])
         if self.running:
-            self._polls.quiet.gathering_seconds = min(_GATHERING_SECONDS * len(self.workers), _LONGEST_GATHERING)
+            self._polls.quiet.gathering_seconds = self._gathering_seconds()
             for index, workers in enumerate([workers for workers in self.workers.values() if not workers.tasks]):
                 workers.start(index * _STAGGER_SECONDS % workers.upstream.config.poll_seconds)
 
@@ -114,6 +114,11 @@ class OwnedSources:
         self.running = False
         await self.match_leases({}, {})
         await self._polls.close()
+
+    def _gathering_seconds(self) -> float:
+        """A source can't poll while its last poll waits to be committed, so the wait is well below every interval."""
+        tenths = [workers.upstream.config.poll_seconds / 10 for workers in self.workers.values()]
+        return min(_GATHERING_SECONDS * len(self.workers), _LONGEST_GATHERING, *tenths)
 
     def _wake(self) -> None:
         for name, source in self._source_cache.changed.items():
