@@ -42,6 +42,7 @@ class Promise(RuleBasedStateMachine):
         self.checker, self.upstream_hook = Checker(), None
         self.busy_for = 0  # requests. Writes between them bring more requests, so there must be an end
         self.answer, self.serial, self.resyncs_allowed = "ok", 0, set()
+        self.resyncs_heard = set()
         self.is_slow, self.fails_singly = itertools.cycle([True, False, False]), False
 
     async def serve(self, request):
@@ -73,7 +74,10 @@ class Promise(RuleBasedStateMachine):
             self.checker.allow(*gap, at=0)
         if call.data.get("repeat"):  # It would hide the loss of the first announcement, so it covers nothing here.
             self.checker.counts["repeats"] += 1
+            if call.type == "source.resync" and gap not in self.resyncs_heard | self.resyncs_allowed:
+                self.checker.violation("needless_resync", f"a repeat of {gap}")
         else:
+            self.resyncs_heard.add(gap)
             self.checker.received("sub", call.key, call.body, self.rig.clock())
         if answer == "lost":
             request.transport.close()

@@ -57,7 +57,8 @@ class Slot:
         self._slots, self.lane = slots, lane
         self.held = 0  # 0 while it waits and once it is released. Above 1 after `Slots.add_to`
         self.wait_ended: asyncio.Event | None = None  # only for one that has had to wait
-        self.time_limit = self.deadline = math.inf  # in seconds, and when they end by `time.monotonic`
+        self.time_limit = math.inf  # in seconds
+        self.deadline = math.inf  # when the time limit ends, by `time.monotonic`
         self.interruption: Exception | None = None  # why its request is being given up
 
     def __enter__(self) -> "Slot":
