@@ -7,6 +7,8 @@ import pytest
 from sqlalchemy import event, select, update
 
 from refetch.core.source.changes import Change
+from refetch.core.source.state import Step
+from refetch.ingest import source_workers
 from refetch.store.changes import ingest
 from refetch.store.db import tables
 from refetch.store.db.database import UNAVAILABLE
@@ -33,31 +35,51 @@ async def poll_when_due(rig):
     """As a running relay does: with no "poll now", and after a look by the watch."""
     await rig.relay.source_cache.run_once()
     rig.clock.advance(60)
-    await asyncio.gather(
-        *(source_workers.poller.run_once() for source_workers in rig.relay.owned_sources.workers.values())
-    )
+    await asyncio.gather(*(workers.poller.run_once() for workers in rig.relay.owned_sources.workers.values()))
 
 
 async def test_quiet_polls_read_nothing_and_are_committed_together(rig):
     rig.listing.put("shown on every poll of the overlap")
     await rig.start(sources=many(20))
     await poll_when_due(rig)
-    rig.relay.owned_sources._polls.quiet.gathering_seconds = 0.3
+    rig.relay.owned_sources._polls.set_gathering(0.3)
     sent = statements(rig)
     await poll_when_due(rig)
     assert sum(sql.startswith("UPDATE") for sql in sent) <= 2
     assert len(sent) < 10
     stored = await sources.get_all(rig.database)
     assert {source.fresh.as_of for source in stored.values()} == {rig.clock()}
-    assert stored == {
-        name: source_workers.poller._source for name, source_workers in rig.relay.owned_sources.workers.items()
-    }
+    assert stored == {name: workers.poller._source for name, workers in rig.relay.owned_sources.workers.items()}
 
 
-@pytest.mark.parametrize(("poll_seconds", "wait"), [(5, 0.005), (0.01, 0.001)])
-async def test_many_sources_do_not_hold_up_one_that_is_polled_often(lite, poll_seconds, wait):
-    await lite.start(sources=many(9) | {"often": NEKTIR | NO_BASELINE | {"poll_seconds": poll_seconds}}, poll=False)
-    assert lite.relay.owned_sources._gathering_seconds() == pytest.approx(wait)
+@pytest.mark.parametrize(("for_each_source", "poll_seconds", "wait"), [(0.01, 60, 0.02), (1, 60, 0.5), (1, 0.1, 0.01)])
+async def test_the_wait_for_a_shared_commit_grows_with_the_sources_but_holds_up_none(
+    lite, monkeypatch, for_each_source, poll_seconds, wait
+):
+    monkeypatch.setattr(source_workers, "_GATHERING_SECONDS", for_each_source)
+    intervals = {"s0": 60, "s1": poll_seconds}
+    await lite.start(sources={name: one | {"poll_seconds": intervals[name]} for name, one in many(2).items()})
+    owned = lite.relay.owned_sources
+    owned.running = True
+    await lite.relay.balance_sources()
+    assert owned._polls._poll_ends.gathering_seconds == pytest.approx(wait)
+
+
+async def test_a_quiet_page_does_not_wait_with_the_ends_of_polls_while_a_change_follows_it(lite, monkeypatch):
+    await lite.start(NEKTIR | NO_BASELINE)
+    await lite.subscribe()
+    poller = lite.relay.owned_sources.workers["main"].poller
+    changes = poller._feed.changes
+
+    async def after_a_quiet_page(state):
+        yield Step(state, awaits_commit=True)
+        async for step in changes(state):
+            yield step
+
+    monkeypatch.setattr(poller._feed, "changes", after_a_quiet_page)
+    lite.relay.owned_sources._polls._poll_ends.gathering_seconds = 3600
+    lite.publish("a")
+    assert await asyncio.wait_for(lite.news(), 10) == ["a"]
 
 
 async def test_polls_that_begin_within_one_tick_fall_due_together_and_keep_their_pace(lite):
@@ -122,7 +144,7 @@ async def test_a_quiet_poll_of_a_lost_lease_is_refused_and_the_others_are_not(ri
         await connection.execute(update(tables.sources).where(tables.sources.c.name == "s0").values(fence=1))
     before = rig.clock()
     rig.clock.advance(60)
-    polls = (source_workers.poller.run_once() for source_workers in rig.relay.owned_sources.workers.values())
+    polls = (workers.poller.run_once() for workers in rig.relay.owned_sources.workers.values())
     assert isinstance((await asyncio.gather(*polls, return_exceptions=True))[0], LeaseLostError)
     assert [seconds((await rig.source(name))["fresh_as_of"]) for name in ("s0", "s1")] == [before, rig.clock()]
 
@@ -147,8 +169,7 @@ async def test_a_locked_row_holds_up_no_other_source_and_its_late_commit_is_seen
         await ingest.append(rig.database, connection, source, [Change("t", "a")], 0, from_upstream=False)
         await connection.execute(update(tables.sources).where(tables.sources.c.name == "s0").values(events=1))
         blocked, free = (
-            asyncio.create_task(source_workers.poller.run_once())
-            for source_workers in rig.relay.owned_sources.workers.values()
+            asyncio.create_task(workers.poller.run_once()) for workers in rig.relay.owned_sources.workers.values()
         )
         await free
         await source_cache.run_once()

@@ -199,7 +199,10 @@ class Poller:
 
         expected_state = ExpectedState.of(source)
         quiet = source.hold == Hold(source.head) and is_quiet(steps, remembered)
-        if not (quiet and await self._polls.save_quietly(self._lease, source, advance_without_changes)):
+        is_saved = quiet and await self._polls.save_quietly(
+            self._lease, source, advance_without_changes, ends_poll=outcome is not None
+        )
+        if not is_saved:
             former_keys = await self._keys.former(source.baseline.generation, steps)
             async with self._polls.edit(self._lease) as (connection, source):
                 if not expected_state.is_in(source):

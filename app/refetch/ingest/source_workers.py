@@ -23,7 +23,7 @@ _STAGGER_SECONDS = 0.005  # the spacing of the first polls of sources that start
 _LONGEST_TICK_SECONDS, _FEWEST_TICKS = 0.2, 25
 # uvloop's timers can fire over a millisecond early, and a poller that wakes with nothing due reads its source again.
 _TIMER_MARGIN_SECONDS = 0.002
-# How long a group commit of empty polls waits for more: so much for each owned source, up to a limit.
+# How long a group commit of empty polls waits for more: so much for each owned source, and at most this long.
 _GATHERING_SECONDS, _LONGEST_GATHERING = 0.0005, 0.5
 
 
@@ -106,7 +106,7 @@ class OwnedSources:
                 if name in self._source_cache.sources:
                     workers.resume_wait(self._source_cache.sources[name])
         if self.running:
-            self._polls.quiet.gathering_seconds = self._gathering_seconds()
+            self._polls.set_gathering(self._gathering_seconds())
             for index, workers in enumerate([workers for workers in self.workers.values() if not workers.tasks]):
                 workers.start(index * _STAGGER_SECONDS % workers.upstream.config.poll_seconds)
 

@@ -44,8 +44,15 @@ class Polls:
 
     def __init__(self, database: Database) -> None:
         self._database = database
-        self.quiet = GroupCommit(self._commit)
+        self._poll_ends, self._earlier_pages = GroupCommit(self._commit), GroupCommit(self._commit)
         self._reads, self._edits = asyncio.Semaphore(_MOST_READS), asyncio.Semaphore(_MOST_EDITS)
+
+    def set_gathering(self, seconds: float) -> None:
+        """Sets how long the end of a quiet poll waits for others to share its commit.
+
+        An earlier page waits a tenth as long, since it holds up the pages after it, which may have changes.
+        """
+        self._poll_ends.gathering_seconds, self._earlier_pages.gathering_seconds = seconds, seconds / 10
 
     async def get(self, lease: Lease) -> Source:
         async with self._reads:
@@ -60,24 +67,26 @@ class Polls:
         async with self._edits, sources.edit(self._database, *lease) as held:
             yield held
 
-    async def save_quietly(self, lease: Lease, source: Source, change: Callable[[Source], None]) -> bool:
+    async def save_quietly(
+        self, lease: Lease, source: Source, change: Callable[[Source], None], *, ends_poll: bool
+    ) -> bool:
         """Applies `change` to a source that was read earlier, and commits it in a group, without reading it again.
 
         Returns False if the row has been written since, or if the change needs an `edit`. The caller must then discard
         `source`.
         """
-        before = _other_values(source)
+        before, group = _other_values(source), self._poll_ends if ends_poll else self._earlier_pages
         change(source)
-        if _other_values(source) != before or lease.source in self.quiet:
+        if _other_values(source) != before or lease.source in group:
             return False
         values = (json.dumps(source.reading.state), *_quiet_values(source))
-        if (version := await self.quiet.add(lease.source, _Save(lease, source.version, values))) is None:
+        if (version := await group.add(lease.source, _Save(lease, source.version, values))) is None:
             return False
         source.version = version
         return True
 
     async def close(self) -> None:
-        await self.quiet.close()
+        await asyncio.gather(self._poll_ends.close(), self._earlier_pages.close())
 
     async def _commit(self, group: list[_Save]) -> list[int | None]:
         """Returns the new version of each row, or None for one that was not saved."""
