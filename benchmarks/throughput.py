@@ -18,7 +18,7 @@ prefetch of 128 and late acknowledgement. It is durable too: Redis syncs each en
 from benchmarks import senders
 
 SUBSCRIBERS, BATCHED_EVENTS, UNBATCHED_EVENTS, CELERY_EVENTS = 50, 20_000, 600, 200
-# The relay was tried with 2, 4, 8, 16 and 32, and the peers with 1, 2, 4 and 8. The best two of each were within 5%.
+# The relay was tried with 2, 4, 8, 16 and 32, and the peers with 1, 2, 4 and 8. The best two of each were within 6%.
 _RELAY_IN_FLIGHT, _PGQUEUER_IN_FLIGHT, _BARE_IN_FLIGHT = 16, 2, 2
 
 

@@ -167,6 +167,7 @@ class Composer:
         return min(due_at, max(now, self._repeat_due_at(style, position)))
 
     def _repeat_due_at(self, style: DeliveryStyle, position: Position) -> float:
+        """The delay reads the clocks, and most positions owe no repeat, so it is worked out only for those that do."""
         return repeats.due_at(position, self.repeat_delays.of(style.repeat_seconds)) if position.owes_repeat else NEVER
 
     async def _is_too_far_behind(self, subscription: Subscription, source: Source, position: Position) -> bool:
