@@ -62,6 +62,8 @@ async def test_the_tutorial_works_as_written(tmp_path):
         )
         try:
             status = await asyncio.wait_for(shell.wait(), 150)
+        except TimeoutError:
+            status = "timed out"
         finally:
             os.killpg(shell.pid, signal.SIGKILL)
     printed = (tmp_path / "output").read_text()
