@@ -40,7 +40,7 @@ true
 until refetch status --json 2>&1 | grep -q '"state": "ok"' && grep -q 'source started' relay.log; do sleep 0.2; done
 until curl -s -o /dev/null http://127.0.0.1:9000/; do sleep 0.1; done
 until grep -q 'fetch again: article second' output; do sleep 0.1; done
-until grep -q 'attempt failed' relay.log; do sleep 0.1; done
+until grep -q 'Connection refused' relay.log; do sleep 0.1; done
 true
 until curl -s -o /dev/null http://127.0.0.1:9000/; do sleep 0.1; done
 until grep -q 'fetch again: article third' output; do sleep 0.1; done
