@@ -1,13 +1,8 @@
-import asyncio
-import os
 import re
 import shlex
-import signal
 import subprocess
-import sys
 from collections import Counter
 from glob import glob
-from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 import pytest
@@ -16,7 +11,7 @@ import typer
 from refetch.cli import app
 from tests.support import servers
 from tests.support.docs import ROOT, code_block, code_blocks
-from tests.support.process import clean_environment
+from tests.support.shell import running_script
 
 
 def tracked_pages():
@@ -40,7 +35,7 @@ true
 until refetch status --json 2>&1 | grep -q '"state": "ok"' && grep -q 'source started' relay.log; do sleep 0.2; done
 until curl -s -o /dev/null http://127.0.0.1:9000/; do sleep 0.1; done
 until grep -q 'fetch again: article second' output; do sleep 0.1; done
-until grep -q 'Connection refused' relay.log; do sleep 0.1; done
+until refetch status | grep -q refused && refetch trace articles article third | grep -q 'yet to'; do sleep 0.1; done
 true
 until curl -s -o /dev/null http://127.0.0.1:9000/; do sleep 0.1; done
 until grep -q 'fetch again: article third' output; do sleep 0.1; done
@@ -52,24 +47,12 @@ async def test_the_tutorial_works_as_written(tmp_path):
     script = "".join(f"{block}{wait}\n" for block, wait in zip(blocks, WAITS.strip().splitlines(), strict=True))
     relay, subscriber = str(servers.free_port()), str(servers.free_port())
     (tmp_path / "subscriber.py").write_text(code_block("guides/subscribers.md", "python").replace("9000", subscriber))
-    env = clean_environment() | {"REFETCH_URL": f"http://127.0.0.1:{relay}"}
-    env["PATH"] = f"{Path(sys.executable).parent}:{servers.require('kinto').parent}:{env['PATH']}"
-    with (tmp_path / "output").open("a") as output:
-        ports = {"8080": relay, "9000": subscriber, "8888": str(servers.free_port())}
-        script = re.sub("|".join(ports), lambda port: ports[port[0]], script)
-        shell = await asyncio.create_subprocess_exec(
-            "bash", "-ec", script, cwd=tmp_path, env=env, stdout=output, stderr=output, start_new_session=True
-        )
-        try:
-            status = await asyncio.wait_for(shell.wait(), 150)
-        except TimeoutError:
-            status = "timed out"
-        finally:
-            os.killpg(shell.pid, signal.SIGKILL)
-    printed = (tmp_path / "output").read_text()
-    assert status == 0, printed
-    for expected in "hello", "failing", "refused", "pending":
-        assert expected in printed
+    ports = {"8080": relay, "9000": subscriber, "8888": str(servers.free_port())}
+    script = re.sub("|".join(ports), lambda port: ports[port[0]], script)
+    variables = {"REFETCH_URL": f"http://127.0.0.1:{relay}"}
+    async with running_script(script, tmp_path, variables, 150, [servers.require("kinto")]) as printed:
+        for expected in "hello", "blog is failing", "Connection refused", "yet to acknowledge the change":
+            assert expected in printed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -1,11 +1,6 @@
 """The README's first commands and the proxy's guide, run as they are written against a local API."""
 
 import asyncio
-import os
-import signal
-import sys
-from contextlib import asynccontextmanager
-from pathlib import Path
 
 import httpx
 import pytest
@@ -15,8 +10,8 @@ from starlette.routing import Route
 
 from refetch.demo.services import serving_app
 from tests.support.docs import ROOT, code_block, code_blocks
-from tests.support.process import clean_environment
 from tests.support.servers import free_port
+from tests.support.shell import running_script
 
 KEY = "the-erp-key"
 
@@ -47,27 +42,9 @@ class Reader:
         text = text.replace("refetch serve", f"refetch serve --port {self.relay_port}")
         return text.replace("refetch proxy", f"refetch proxy --port {self.proxy_port}")
 
-    @asynccontextmanager
-    async def running(self, script):
-        """Yields what the script printed, while the servers that it started are still running."""
-        env = clean_environment() | {"REFETCH_URL": f"http://127.0.0.1:{self.relay_port}", "ERP_KEY": KEY}
-        env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
-        with (self.folder / "output").open("a") as output:
-            shell = await asyncio.create_subprocess_exec(
-                *("bash", "-ec", self.local(script)),
-                cwd=self.folder,
-                env=env,
-                stdout=output,
-                stderr=output,
-                start_new_session=True,
-            )
-        try:
-            status = await asyncio.wait_for(shell.wait(), 60)
-            printed = (self.folder / "output").read_text()
-            assert status == 0, printed
-            yield printed
-        finally:
-            os.killpg(shell.pid, signal.SIGKILL)
+    def running(self, script):
+        variables = {"REFETCH_URL": f"http://127.0.0.1:{self.relay_port}", "ERP_KEY": KEY}
+        return running_script(self.local(script), self.folder, variables, 60)
 
     async def get(self, id):
         async with httpx.AsyncClient(headers={"Authorization": f"Bearer {KEY}"}, trust_env=False) as client:
